@@ -1,0 +1,1 @@
+//! The tool that turns what a program does into thread-error findings.

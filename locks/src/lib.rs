@@ -1,0 +1,1 @@
+//! Lock ownership, lock order, deadlock cycles and misuse.

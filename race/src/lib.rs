@@ -1,0 +1,1 @@
+//! Happens-before race detection on vector clocks and shadow memory.

@@ -1,0 +1,1 @@
+//! Findings as data, their filters and their output formats.

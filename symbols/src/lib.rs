@@ -1,0 +1,1 @@
+//! Functions, lines and variables, read lazily from ELF and DWARF.

@@ -1,0 +1,1 @@
+//! Runs an x86-64 Linux program under a JIT, for a tool to observe.
