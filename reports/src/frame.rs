@@ -1,0 +1,102 @@
+//! Stack frames, and which of them a programmer would call their own.
+//!
+//! Invariant: a stack is innermost first, and an inlined call is a frame of its own.
+
+use serde::{Deserialize, Serialize};
+
+pub type Stack = Vec<Frame>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    /// Demangled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mangled: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// In bytes, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+    /// The function was inlined into the next frame's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
+    /// The path of the program or library.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The instruction's address as the module's file gives it, or in memory if there is no module.
+    pub offset: u64,
+    /// The frame belongs to the C library or the loader.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub runtime: bool,
+    /// The text of the line. The reporter fills it in for the frames that it quotes, so that a saved
+    /// finding needs no source tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+/// Parts of the paths under which compilers keep the sources of standard libraries.
+const STANDARD_SOURCES: &[&str] =
+    &["/include/c++/", "/lib/gcc/", "/lib/clang/", "/lib/rustlib/", "/libstdc++-v3/", "/rust/deps/"];
+const STANDARD_ROOTS: &[&str] = &["/usr/include/", "/rustc/", "library/"];
+const STANDARD_MODULES: &[&str] = &["libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so", "libstd-"];
+
+impl Frame {
+    pub fn new(function: impl Into<String>, file: impl Into<String>, line: u32) -> Self {
+        Self { function: Some(function.into()), file: Some(file.into()), line: Some(line), ..Self::default() }
+    }
+
+    /// The file and line, if both are known. Line 0 is DWARF's "no line".
+    pub(crate) fn position(&self) -> Option<(&str, u32)> {
+        Some((self.file.as_deref()?, self.line.filter(|&line| line > 0)?))
+    }
+
+    /// The function's name without the parameters that C++ demangling appends.
+    pub(crate) fn short_function(&self) -> Option<&str> {
+        self.function.as_deref().map(without_parameters)
+    }
+
+    /// Whether the frame is in the C library or in a language's standard library. Unrelated bugs meet in
+    /// `std::vector::push_back` as they do in `memcpy`, so neither is the place to point at.
+    pub(crate) fn is_library(&self) -> bool {
+        let file = self.file.as_deref().unwrap_or_default();
+        let module = base_name(self.module.as_deref().unwrap_or_default());
+        self.runtime
+            || self.function.as_deref() == Some("_start")
+            || STANDARD_ROOTS.iter().any(|root| file.starts_with(root))
+            || STANDARD_SOURCES.iter().any(|part| file.contains(part))
+            || STANDARD_MODULES.iter().any(|name| module.starts_with(name))
+    }
+}
+
+/// The index of the frame that a report points at: the innermost that is the programmer's own.
+pub(crate) fn site_index(stack: &[Frame]) -> Option<usize> {
+    let own = stack.iter().position(|frame| !frame.is_library());
+    own.or_else(|| stack.iter().position(|frame| !frame.runtime)).or((!stack.is_empty()).then_some(0))
+}
+
+pub(crate) fn site(stack: &[Frame]) -> Option<&Frame> {
+    site_index(stack).map(|index| &stack[index])
+}
+
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+pub(crate) fn without_parameters(function: &str) -> &str {
+    let name = function.strip_suffix(" const").unwrap_or(function);
+    if !name.ends_with(')') || name.ends_with("operator()") {
+        return function;
+    }
+    let mut depth = 0;
+    for (index, byte) in name.bytes().enumerate().rev() {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        if depth == 0 && index > 0 {
+            return &name[..index];
+        }
+    }
+    function
+}

@@ -1,0 +1,64 @@
+//! JSON Lines.
+//!
+//! Invariant: one record is one line, whichever characters a reader takes for line ends.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use crate::escape::is_active;
+use crate::{Crash, Finding, Process, Summary};
+
+/// Changes only if a field is removed or changes its meaning.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// One line of a `--json` file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Line {
+    Version(Header),
+    Finding(Finding),
+    Crash(Crash),
+    Summary(Summary),
+    /// A line from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The first line, which describes the outermost process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Header {
+    /// The format's version.
+    pub version: u32,
+    /// The version of unsnarl.
+    pub unsnarl: String,
+    pub pid: u32,
+    pub process: Process,
+}
+
+impl Line {
+    /// The line with its newline.
+    pub fn to_json(&self) -> String {
+        encode(self) + "\n"
+    }
+
+    pub fn from_json(line: &str) -> Result<Self, serde_json::Error> {
+        serde_json::from_str(line)
+    }
+}
+
+/// JSON that is also safe to print. `serde_json` leaves C1 controls and U+2028 as they are, and Python's
+/// `splitlines` breaks at both. They can only occur within strings, where an escape means the same.
+pub(crate) fn encode(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("every map in this crate has string keys");
+    let mut safe = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        if is_active(c) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
