@@ -1,8 +1,8 @@
 //! Findings as plain data.
 //!
 //! Invariant: these types are the JSON format, and saved findings stay readable for ever. Fields and
-//! variants may be added, but never renamed or given a new meaning; a field that is absent takes its
-//! default, and a variant from a later version reads as `Unknown`.
+//! variants may be added, but never renamed or given a new meaning; a new field needs a default,
+//! and a variant from a later version reads as `Unknown`.
 
 use serde::{Deserialize, Serialize};
 

@@ -41,7 +41,8 @@ pub struct Frame {
 /// Parts of the paths under which compilers keep the sources of standard libraries.
 const STANDARD_SOURCES: &[&str] =
     &["/include/c++/", "/lib/gcc/", "/lib/clang/", "/lib/rustlib/", "/libstdc++-v3/", "/rust/deps/"];
-const STANDARD_ROOTS: &[&str] = &["/usr/include/", "/rustc/", "library/"];
+const STANDARD_ROOTS: &[&str] =
+    &["/usr/include/", "/rustc/", "library/std/src/", "library/core/src/", "library/alloc/src/"];
 const STANDARD_MODULES: &[&str] = &["libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so", "libstd-"];
 
 impl Frame {

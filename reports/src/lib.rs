@@ -7,20 +7,25 @@
 //! descriptor between calls, starts no thread, and never writes to descriptor 2.
 
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
 mod cause;
+mod destination;
 mod escape;
 mod files;
 mod filter;
 mod finding;
 mod frame;
 mod json;
+mod ledger;
 mod misuse;
 mod options;
+mod output;
 mod reporter;
 mod source;
+mod spool;
 mod summary;
+mod tally;
+mod text;
 
 pub use cause::CauseId;
 pub use escape::text_from_bytes;
@@ -34,3 +39,4 @@ pub use misuse::Misuse;
 pub use options::{Options, Sink};
 pub use reporter::{Error, Reporter};
 pub use summary::{Cause, Limit, Outcome, Summary};
+pub use text::TextFormat;

@@ -1,0 +1,272 @@
+//! The phrases that describe findings, shared by every format that people read.
+//!
+//! Invariant: phrases hold the program's text as it is. Each format escapes them in its own way.
+
+use crate::frame::{base_name, site};
+use crate::{Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, What};
+
+/// A headline names this many locks or threads, and counts the rest.
+const LISTED: usize = 4;
+
+impl Finding {
+    /// One sentence that is enough to tell this finding from the others.
+    pub fn headline(&self) -> String {
+        let done = |event: &Event| format!("{}{}", noun(event.what), place(&event.stack));
+        match (self.kind, self.events.as_slice()) {
+            (Kind::DataRace, [later, earlier, ..]) => {
+                let on = memory_name(&self.memory).map(|name| format!(" on {name}")).unwrap_or_default();
+                format!("data race{on}: {}, earlier {}", done(later), done(earlier))
+            }
+            (Kind::UseAfterFree, [later, earlier, ..]) if later.what == What::Free => {
+                let what = if earlier.what == What::Free { "double free" } else { "free of memory in use" };
+                format!("{what}: {}, earlier {}", done(later), done(earlier))
+            }
+            (Kind::UseAfterFree, [later, earlier, ..]) => {
+                format!("use after free: {}, freed{}", done(later), place(&earlier.stack))
+            }
+            (Kind::LockOrder, [first, second, ..]) => {
+                let held = self.events.iter().step_by(2).map(lock_name).collect();
+                let cycle = abridged(held).join(" -> ");
+                format!("lock-order cycle {cycle} -> {}{}", lock_name(first), place(&second.stack))
+            }
+            (Kind::Deadlock, [first, ..]) => {
+                let waits = self.events.iter().filter(|event| matches!(event.what, What::Wait | What::Join));
+                let waits: Vec<_> =
+                    waits.map(|event| format!("thread {} {}", event.thread.id, verb(event))).collect();
+                if waits.is_empty() {
+                    format!("deadlock{}", place(&first.stack))
+                } else {
+                    format!("deadlock: {}", abridged(waits).join(", "))
+                }
+            }
+            (Kind::Misuse, events) => {
+                let first = events.first();
+                let name = first.and_then(|event| event.lock.as_ref()?.name.as_ref());
+                let name = name.map(|name| format!(" (`{name}`)")).unwrap_or_default();
+                let place = first.map(|event| place(&event.stack)).unwrap_or_default();
+                format!("{}{name}{place}", self.misuse.unwrap_or(Misuse::Unknown).headline())
+            }
+            (kind, _) => kind_nouns(kind).0.to_owned(),
+        }
+    }
+}
+
+fn abridged(mut items: Vec<String>) -> Vec<String> {
+    if items.len() > LISTED + 1 {
+        let rest = items.split_off(LISTED).len();
+        items.push(format!("{rest} more"));
+    }
+    items
+}
+
+/// " in `add` (bank.c:12)", or as much of it as is known.
+pub(super) fn place(stack: &[Frame]) -> String {
+    let Some(frame) = site(stack) else { return String::new() };
+    let position = match (frame.position(), &frame.module) {
+        (Some((file, line)), _) => format!("{}:{line}", base_name(file)),
+        (None, Some(module)) => format!("{}+{:#x}", base_name(module), frame.offset),
+        (None, None) => format!("{:#x}", frame.offset),
+    };
+    match frame.short_function() {
+        Some(function) => format!(" in `{function}` ({position})"),
+        None => format!(" at {position}"),
+    }
+}
+
+fn noun(what: What) -> &'static str {
+    match what {
+        What::Read => "read",
+        What::Write => "write",
+        What::AtomicRead => "atomic read",
+        What::AtomicWrite => "atomic write",
+        What::Free => "free",
+        What::Lock => "lock",
+        What::Unlock => "unlock",
+        What::Wait => "wait",
+        What::Signal => "signal",
+        What::Init => "initialisation",
+        What::Destroy => "destruction",
+        What::Join => "join",
+        What::Exit => "exit",
+        What::Call | What::Unknown => "call",
+    }
+}
+
+/// What the event's thread does, such as "writes 4 bytes".
+pub(super) fn verb(event: &Event) -> String {
+    let bytes = event
+        .size
+        .filter(|&size| size > 0)
+        .map_or("memory".to_owned(), |size| counted(size, "byte", "bytes"));
+    let object = event.lock.as_ref().map_or("an object".to_owned(), lock_with_mode);
+    match event.what {
+        What::Read => format!("reads {bytes}"),
+        What::Write => format!("writes {bytes}"),
+        What::AtomicRead => format!("atomically reads {bytes}"),
+        What::AtomicWrite => format!("atomically writes {bytes}"),
+        What::Free => format!("frees {bytes}"),
+        What::Lock => format!("locks {object}"),
+        What::Unlock => format!("unlocks {object}"),
+        What::Wait if event.lock.is_none() => "waits".to_owned(),
+        What::Wait => format!("waits for {object}"),
+        What::Signal => format!("signals {object}"),
+        What::Init => format!("initialises {object}"),
+        What::Destroy => format!("destroys {object}"),
+        What::Join => "waits for a thread to end".to_owned(),
+        What::Exit => "exits".to_owned(),
+        What::Call | What::Unknown if event.lock.is_none() => "makes a call".to_owned(),
+        What::Call | What::Unknown => format!("uses {object}"),
+    }
+}
+
+/// The sentence for one event, which says how it relates to the others.
+pub(super) fn event_label(finding: &Finding, index: usize) -> String {
+    let event = &finding.events[index];
+    let (thread, verb) = (thread_name(&event.thread), verb(event));
+    match finding.kind {
+        Kind::DataRace | Kind::UseAfterFree if index == 1 => format!("earlier, {thread} {verb}"),
+        Kind::LockOrder if index % 2 == 1 => {
+            format!("{thread} {verb} while it holds {}", lock_name(&finding.events[index - 1]))
+        }
+        _ => format!("{thread} {verb}"),
+    }
+}
+
+pub(super) fn thread_name(thread: &Thread) -> String {
+    match &thread.name {
+        Some(name) if !name.is_empty() => format!("thread {} \"{name}\"", thread.id),
+        _ => format!("thread {}", thread.id),
+    }
+}
+
+fn lock_name(event: &Event) -> String {
+    event.lock.as_ref().map_or("a lock".to_owned(), lock_without_mode)
+}
+
+fn lock_without_mode(lock: &Lock) -> String {
+    let kind = match lock.kind {
+        LockKind::Mutex => "mutex",
+        LockKind::Rwlock => "read-write lock",
+        LockKind::Spinlock => "spin lock",
+        LockKind::Condition => "condition variable",
+        LockKind::Barrier => "barrier",
+        LockKind::Semaphore => "semaphore",
+        LockKind::Futex => "futex",
+        LockKind::Unknown => "lock",
+    };
+    lock.name.as_ref().map_or_else(|| format!("{kind} {:#x}", lock.address), |name| format!("`{name}`"))
+}
+
+pub(super) fn lock_with_mode(lock: &Lock) -> String {
+    lock_without_mode(lock) + if lock.mode == LockMode::Shared { " (for reading)" } else { "" }
+}
+
+fn memory_name(memory: &Memory) -> Option<String> {
+    Some(match memory {
+        Memory::Global { name, .. }
+        | Memory::Stack { name: Some(name), .. }
+        | Memory::ThreadLocal { name: Some(name), .. } => format!("`{name}`"),
+        Memory::Heap { .. } => "a heap block".to_owned(),
+        Memory::Stack { thread, .. } => format!("the stack of thread {}", thread.id),
+        Memory::ThreadLocal { thread, .. } => format!("the thread-local storage of thread {}", thread.id),
+        Memory::LibraryState { function } => format!("the hidden state of `{function}`"),
+        Memory::Unknown => return None,
+    })
+}
+
+/// What follows "the memory is".
+pub(super) fn memory_description(memory: &Memory) -> Option<String> {
+    let into = |offset: u64| match offset {
+        0 => String::new(),
+        _ => format!("{} into ", counted(offset, "byte", "bytes")),
+    };
+    let variable =
+        |name: &Option<String>| name.as_ref().map(|name| format!("`{name}`, ")).unwrap_or_default();
+    Some(match memory {
+        Memory::Global { name, offset, module } => {
+            let module =
+                module.as_ref().map(|module| format!(" of {}", base_name(module))).unwrap_or_default();
+            format!("{}the global variable `{name}`{module}", into(*offset))
+        }
+        Memory::Heap { size, offset, thread, .. } => {
+            let start = if *offset == 0 { "at the start of ".to_owned() } else { into(*offset) };
+            let by = thread.as_ref().map(|thread| format!(", allocated by {}", thread_name(thread)));
+            format!("{start}a heap block of {}{}", counted(*size, "byte", "bytes"), by.unwrap_or_default())
+        }
+        Memory::Stack { thread, name } => {
+            format!("{}on the stack of {}", variable(name), thread_name(thread))
+        }
+        Memory::ThreadLocal { thread, name } => {
+            format!("{}in the thread-local storage of {}", variable(name), thread_name(thread))
+        }
+        Memory::LibraryState { function } => {
+            format!("the hidden state of `{function}`, which is not thread-safe")
+        }
+        Memory::Unknown => return None,
+    })
+}
+
+/// Advice, where the finding itself makes it plain.
+pub(super) fn hint(finding: &Finding) -> Option<String> {
+    match (finding.kind, finding.events.as_slice()) {
+        (Kind::LockOrder, _) => {
+            Some("these threads can deadlock; take the locks in one order everywhere".to_owned())
+        }
+        (Kind::DataRace, [later, earlier, ..]) => {
+            let (a, b) = (later.locks_held.as_deref()?, earlier.locks_held.as_deref()?);
+            let common = a.iter().find(|held| b.iter().any(|other| other.lock.address == held.lock.address));
+            let one_sided = |thread: &Thread, lock| {
+                format!(
+                    "only thread {} holds {}; hold it for both accesses",
+                    thread.id,
+                    lock_without_mode(lock)
+                )
+            };
+            match (a, b, common) {
+                (_, _, Some(held)) if held.lock.mode == LockMode::Shared => Some(format!(
+                    "holding {} for reading does not exclude other readers",
+                    lock_without_mode(&held.lock)
+                )),
+                ([held], [], _) => Some(one_sided(&later.thread, &held.lock)),
+                ([], [held], _) => Some(one_sided(&earlier.thread, &held.lock)),
+                ([_, ..], [_, ..], None) => Some("the two accesses have no lock in common".to_owned()),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn limit(limit: &Limit) -> String {
+    match limit {
+        Limit::HistoryReset { count } => {
+            format!("history was reset {}; a race across a reset is missed", counted(*count, "time", "times"))
+        }
+        Limit::GuessedHandOffs { count } => {
+            format!(
+                "{} guessed in code without debug information",
+                counted(*count, "hand-off was", "hand-offs were")
+            )
+        }
+        Limit::RanNatively { path } => format!("ran natively: {path}"),
+        Limit::UnknownSystemCall { number } => format!("unknown system call {number}"),
+        Limit::Other { text } => text.clone(),
+        Limit::Unknown => "a limit that this version of unsnarl does not know".to_owned(),
+    }
+}
+
+/// The singular and the plural.
+pub(super) fn kind_nouns(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::DataRace => ("data race", "data races"),
+        Kind::UseAfterFree => ("use after free", "uses after free"),
+        Kind::LockOrder => ("lock-order cycle", "lock-order cycles"),
+        Kind::Deadlock => ("deadlock", "deadlocks"),
+        Kind::Misuse => ("misuse", "misuses"),
+        Kind::Unknown => ("other finding", "other findings"),
+    }
+}
+
+pub(super) fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
