@@ -61,7 +61,8 @@ struct State {
     unrecorded_limits: Vec<Limit>,
     /// A finding of this child is in no file, and depends on the outermost process to be seen.
     only_relayed: bool,
-    outcome: Option<Outcome>,
+    /// With the pid that finished, since a `vfork` child finishes in its parent's memory.
+    outcome: Option<(u32, Outcome)>,
 }
 
 impl Reporter {
@@ -145,7 +146,8 @@ impl Reporter {
         state.ledger.before_fork();
     }
 
-    /// In the child. Drops the sink.
+    /// In a child that has its own memory; drops the sink. One that shares its parent's, as after `vfork`,
+    /// must not call this, and is known by its pid.
     pub fn after_fork(&self) {
         let mut state = self.state();
         let (mut run, mut ledger) = (state.run.clone(), std::mem::take(&mut state.ledger));
@@ -217,13 +219,14 @@ impl Reporter {
     /// summary. It needs a free descriptor if output was held up for lack of them.
     pub fn finish(&self, threads: u32) -> Outcome {
         let mut state = self.state();
-        if let Some(outcome) = state.outcome {
+        if let Some((_, outcome)) = state.outcome.filter(|&(pid, _)| pid == std::process::id()) {
             return outcome;
         }
         state.record_counts();
         state.ledger.post(Record::Ended { threaded: threads > 1 });
         let outcome = if state.is_outermost() { state.finish_run() } else { state.finish_child() };
-        *state.outcome.insert(outcome)
+        state.outcome = Some((std::process::id(), outcome));
+        outcome
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
