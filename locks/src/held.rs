@@ -58,44 +58,30 @@ impl Held {
     #[inline]
     #[must_use]
     pub fn acquire(&mut self, hold: Hold, attempt: Attempt, time: u64) -> Option<Nesting> {
-        let mut nesting = None;
         if !self.is_empty() {
-            if let Some(entry) = self.entry_mut(hold.lock) {
-                entry.count = entry.count.saturating_add(1);
-                return None;
-            }
-            // A try-lock cannot deadlock, but in a deep nest it links the outer locks to later ones.
-            let matters = attempt == Attempt::Blocking || self.inner.len() == INNER;
-            if matters && self.seen.insert(self.fingerprint, &hold, attempt) {
-                nesting = Some(Nesting { held: self.snapshot(), acquired: hold, attempt });
-            }
-            if self.inner.len() == INNER {
-                self.outer.push(self.inner.remove(0));
-            }
+            return self.acquire_nested(hold, attempt, time);
         }
-        self.inner.push(Entry { hold, count: 1 });
-        self.changed(Change::Acquired, &hold, time);
-        nesting
+        self.push(hold, time);
+        None
     }
 
     /// Undoes one acquisition of `lock`.
     #[inline]
     pub fn release(&mut self, lock: LockId, time: u64) -> Release {
-        match self.entry_mut(lock) {
-            Some(entry) if entry.count > 1 => {
-                entry.count -= 1;
-                Release::StillHeld(entry.hold)
-            }
-            _ => self.remove(lock, time).map_or(Release::NotHeld, Release::Released),
+        if self.outer.len() == 0
+            && let Some(entry) = self.inner.pop_if(|entry| entry.hold.lock == lock && entry.count == 1)
+        {
+            self.changed(Change::Released, &entry.hold, time);
+            return Release::Released(entry.hold);
         }
+        self.release_any(lock, time)
     }
 
     /// Lets go of `lock` whatever its count: it has died, or another thread has unlocked it.
-    #[inline]
     pub fn remove(&mut self, lock: LockId, time: u64) -> Option<Hold> {
-        let Entry { hold, .. } = match self.inner.pop_if(|entry| entry.hold.lock == lock) {
-            Some(entry) => entry,
-            None => self.remove_out_of_order(lock)?,
+        let Entry { hold, .. } = match self.inner.iter().position(|entry| entry.hold.lock == lock) {
+            Some(index) => self.inner.remove(index),
+            None => self.outer.remove(lock)?,
         };
         if self.outer.len() > 0 && self.inner.len() < INNER {
             self.inner.splice(..0, self.outer.pop());
@@ -149,14 +135,39 @@ impl Held {
         self.inner.iter_mut().rfind(|entry| entry.hold.lock == lock).or_else(|| self.outer.get_mut(lock))
     }
 
-    fn remove_out_of_order(&mut self, lock: LockId) -> Option<Entry> {
-        match self.inner.iter().position(|entry| entry.hold.lock == lock) {
-            Some(index) => Some(self.inner.remove(index)),
-            None => self.outer.remove(lock),
+    fn acquire_nested(&mut self, hold: Hold, attempt: Attempt, time: u64) -> Option<Nesting> {
+        if let Some(entry) = self.entry_mut(hold.lock) {
+            entry.count = entry.count.saturating_add(1);
+            return None;
+        }
+        // A try-lock cannot deadlock, but in a deep nest it links the outer locks to later ones.
+        let matters = attempt == Attempt::Blocking || self.inner.len() == INNER;
+        let is_news = matters && self.seen.insert(self.fingerprint, &hold, attempt);
+        let nesting = is_news.then(|| Nesting { held: self.snapshot(), acquired: hold, attempt });
+        if self.inner.len() == INNER {
+            self.outer.push(self.inner.remove(0));
+        }
+        self.push(hold, time);
+        nesting
+    }
+
+    fn release_any(&mut self, lock: LockId, time: u64) -> Release {
+        match self.entry_mut(lock) {
+            Some(entry) if entry.count > 1 => {
+                entry.count -= 1;
+                Release::StillHeld(entry.hold)
+            }
+            _ => self.remove(lock, time).map_or(Release::NotHeld, Release::Released),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn push(&mut self, hold: Hold, time: u64) {
+        self.inner.push(Entry { hold, count: 1 });
+        self.changed(Change::Acquired, &hold, time);
+    }
+
+    #[inline(always)]
     fn changed(&mut self, change: Change, hold: &Hold, time: u64) {
         self.fingerprint.toggle(hold);
         let holding = self.len();
