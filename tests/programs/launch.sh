@@ -1,0 +1,3 @@
+#!/bin/sh
+# A start script that replaces itself with its arguments.
+exec "$@"
