@@ -6,11 +6,16 @@
 
 #![deny(unsafe_code)]
 
+mod atomics;
 mod demangle;
+mod describe;
+mod dwarf;
 mod elf;
+mod locate;
 #[allow(unsafe_code)]
 mod mapping;
 mod module;
+mod source;
 mod symtab;
 mod unwind;
 

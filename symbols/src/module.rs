@@ -2,14 +2,17 @@
 //!
 //! Invariant: each table is read by the first question that needs it, and not before.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::path::Path;
 
+use crate::atomics::{Classifier, Question};
+use crate::dwarf::DebugInfo;
 use crate::elf::Elf;
-use crate::symtab::{AddressIndex, Kind, Table};
+use crate::symtab::{AddressIndex, Kind, Symbol, Table};
 use crate::unwind::Unwind;
-use crate::{Access, Atomicity, Cfa, CfaRow, Error, Frame, Function, FunctionExtent, Variable, demangle};
+use crate::{Access, Atomicity, Cfa, CfaRow, Error, Frame, Function, FunctionExtent, Variable};
+use crate::{describe, locate};
 
 /// An executable or shared library, with whatever debug information belongs to it.
 pub struct Module {
@@ -17,6 +20,9 @@ pub struct Module {
     unwind: Unwind,
     functions: OnceCell<AddressIndex>,
     objects: OnceCell<AddressIndex>,
+    debug_file: OnceCell<Option<Elf>>,
+    debug_info: OnceCell<Option<DebugInfo>>,
+    classifier: OnceCell<RefCell<Classifier>>,
 }
 
 impl Module {
@@ -27,6 +33,9 @@ impl Module {
             unwind: Unwind::default(),
             functions: OnceCell::new(),
             objects: OnceCell::new(),
+            debug_file: OnceCell::new(),
+            debug_info: OnceCell::new(),
+            classifier: OnceCell::new(),
         })
     }
 
@@ -88,31 +97,50 @@ impl Module {
 
     /// Whether the file, or a separate debug file, has DWARF. None of it is read to find out.
     pub fn has_debug_info(&self) -> bool {
-        self.file.has_dwarf()
+        self.debug_file().is_some_and(Elf::has_dwarf)
     }
 
     /// The functions active at `address`, innermost first; empty if nothing is known. For a return address,
     /// pass one less.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let index = self.functions.get_or_init(|| AddressIndex::new(&self.file, None, Kind::Function));
-        let frame = |s: crate::symtab::Symbol| Frame { function: Some(demangle(s.name)), ..Frame::default() };
-        index.find(address).map(frame).into_iter().collect()
+        let unit = self.debug_info().and_then(|info| info.unit_at(address));
+        describe::frames(unit, address, || self.symbol(Kind::Function, address))
     }
 
     /// The global or function static that holds `address`.
     pub fn variable(&self, address: u64) -> Option<Variable> {
-        let s =
-            self.objects.get_or_init(|| AddressIndex::new(&self.file, None, Kind::Object)).find(address)?;
-        Some(Variable {
-            name: demangle(s.name),
-            offset: address - s.address,
-            size: s.size,
-            path: demangle(s.name),
-        })
+        let symbol = self.symbol(Kind::Object, address)?;
+        let entry = self.debug_info().and_then(|info| info.variable_at(symbol.address));
+        Some(describe::variable(&symbol, entry, address))
     }
 
-    /// Whether the move at `address` was compiled from an atomic operation.
-    pub fn classify(&mut self, _address: u64, _access: Access) -> Atomicity {
-        Atomicity::Unknown
+    /// Whether the move at `address` was compiled from an atomic operation. Operands on the stack are best
+    /// left out: an atomic function's spills count as part of it.
+    pub fn classify(&self, address: u64, access: Access) -> Atomicity {
+        let Some(unit) = self.debug_info().and_then(|info| info.unit_at(address)) else {
+            return Atomicity::Unknown;
+        };
+        let global = access.global.and_then(|global| self.symbol(Kind::Object, global));
+        let classifier = self.classifier.get_or_init(|| RefCell::new(Classifier::new(&self.file)));
+        classifier
+            .borrow_mut()
+            .classify(&Question { unit, address, access, global })
+            .unwrap_or(Atomicity::Unknown)
+    }
+
+    fn symbol(&self, kind: Kind, address: u64) -> Option<Symbol<'_>> {
+        let index = match kind {
+            Kind::Function => &self.functions,
+            Kind::Object => &self.objects,
+        };
+        index.get_or_init(|| AddressIndex::new(&self.file, self.debug_file(), kind)).find(address)
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        self.debug_file.get_or_init(|| locate::debug_file(&self.file)).as_ref()
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        self.debug_info.get_or_init(|| Some(DebugInfo::new(&self.file, self.debug_file()?))).as_ref()
     }
 }

@@ -1,0 +1,65 @@
+//! Joins what DWARF and the symbol table say into frames and variables.
+//!
+//! Invariant: whatever DWARF lacks, the symbol table still supplies.
+
+use crate::demangle::{demangle, is_mangled};
+use crate::dwarf::{Entry, Position, Unit};
+use crate::mapping::Bytes;
+use crate::symtab::Symbol;
+use crate::{Frame, Variable};
+
+/// `symbol` is asked only if DWARF has no linkage name for the outermost function.
+pub fn frames<'a>(unit: Option<Unit>, address: u64, symbol: impl Fn() -> Option<Symbol<'a>>) -> Vec<Frame> {
+    let mut frames = unit.map(|unit| dwarf_frames(unit, address)).unwrap_or_default();
+    let is_named = frames.last().and_then(|frame| frame.mangled.as_deref()).is_some_and(is_mangled);
+    if !is_named && let Some(symbol) = symbol() {
+        let mut outermost = frames.pop().unwrap_or_default();
+        // A mangled symbol has the scope that GCC's DWARF omits for a lambda or a static function. Any other
+        // is at best the same name, and at worst a clone's (`work.part.0`).
+        if outermost.function.is_none() || is_mangled(symbol.name) {
+            outermost.function = Some(demangle(symbol.name));
+        }
+        outermost.mangled = Some(symbol.name.to_owned());
+        frames.push(outermost);
+    }
+    frames
+}
+
+fn dwarf_frames(unit: Unit, address: u64) -> Vec<Frame> {
+    let mut position = unit.position(address);
+    let scopes = unit.scopes_at(address);
+    if scopes.is_empty() {
+        return position.map(|position| frame_at(unit, position)).into_iter().collect();
+    }
+    let frame = |(depth, scope): (usize, &Entry)| {
+        let here = std::mem::replace(&mut position, scope.call_position());
+        let mangled = scope.linkage_name().map(text);
+        let demangled = mangled.as_deref().filter(|name| is_mangled(name)).map(demangle);
+        let function = demangled.or_else(|| scope.name().map(text));
+        let place = here.map(|position| frame_at(unit, position)).unwrap_or_default();
+        Frame { mangled: mangled.or_else(|| function.clone()), function, inlined: depth > 0, ..place }
+    };
+    scopes.iter().enumerate().rev().map(frame).collect()
+}
+
+fn frame_at(unit: Unit, position: Position) -> Frame {
+    Frame {
+        file: unit.file(position).map(|file| file.path.to_string_lossy().into_owned()),
+        line: Some(position.line).filter(|&line| line != 0),
+        column: Some(position.column).filter(|&column| column != 0 && position.line != 0),
+        ..Frame::default()
+    }
+}
+
+pub fn variable(symbol: &Symbol, entry: Option<Entry>, address: u64) -> Variable {
+    let offset = address - symbol.address;
+    // The symbol of a function static in C is `count.0` or `main.count`.
+    let written = entry.as_ref().filter(|_| !is_mangled(symbol.name)).and_then(Entry::name);
+    let name = written.map_or_else(|| demangle(symbol.name), text);
+    let within = entry.and_then(|entry| entry.type_of()).map(|whole| whole.part_at(offset).1);
+    Variable { path: name.clone() + &within.unwrap_or_default(), name, offset, size: symbol.size }
+}
+
+fn text(bytes: Bytes) -> String {
+    String::from_utf8_lossy(&bytes).into_owned()
+}
