@@ -17,7 +17,11 @@ pub fn is_mangled(name: &str) -> bool {
 }
 
 fn rust(name: &str) -> Option<String> {
-    let symbol = rustc_demangle::try_demangle(is_mangled(name).then_some(name)?).ok()?;
+    // The older scheme uses dots inside names too, but always ends in `E`.
+    let end = if name.starts_with("_R") { name.find('.') } else { name.rfind("E.").map(|at| at + 1) };
+    let parse = |name| rustc_demangle::try_demangle(name).ok();
+    let name = is_mangled(name).then_some(name)?;
+    let symbol = end.and_then(|end| parse(&name[..end])).or_else(|| parse(name))?;
     let mut out = Bounded::default();
     write!(out, "{symbol:#}").ok()?;
     Some(out.0)
@@ -52,6 +56,8 @@ mod tests {
         assert_eq!(demangle("_ZN5cache3getEi.cold"), "cache::get(int)");
         assert_eq!(demangle("_ZN5cache3get17h0123456789abcdefE"), "cache::get");
         assert_eq!(demangle("_RNvCs1234_5cache3get"), "cache::get");
+        assert_eq!(demangle("_RNvCs1234_5cache4HITS.0"), "cache::HITS");
+        assert_eq!(demangle("_ZN5cache4HITS17h0123456789abcdefE.0"), "cache::HITS");
         assert_eq!(demangle("f"), "f");
         assert_eq!(demangle("_Zbroken"), "_Zbroken");
     }

@@ -20,14 +20,15 @@ const MOST_DIRECTORIES: usize = 64;
 const MOST_FILES: usize = 4096;
 const LONGEST_DECLARATION: usize = 256;
 
-type NameSet = FxHashSet<Box<[u8]>>;
+/// From a name to the lines that declare it.
+type Declarations = FxHashMap<Box<[u8]>, Vec<u64>>;
 
 pub struct Context {
     files: Vec<Arc<SourceFile>>,
     /// Some header of the program's was not found, so any name that looks like a call may be a macro.
     pub is_incomplete: bool,
     macros: FxHashMap<Box<[u8]>, Option<Effects>>,
-    atomic_names: OnceCell<NameSet>,
+    atomic_names: OnceCell<Declarations>,
 }
 
 impl Context {
@@ -77,7 +78,7 @@ impl Context {
                 match known.or_else(|| Effects::of_pragma(word)) {
                     Some(found) => effects = effects | found,
                     // Assignment to an atomic object is an `xchg`, so only its loads are plain moves.
-                    None if self.declares_atomic(word) => effects.loads = true,
+                    None if !self.atomic_declarations(word).is_empty() => effects.loads = true,
                     None => bodies.extend(definitions(word)),
                 }
             }
@@ -85,23 +86,28 @@ impl Context {
         Some(effects)
     }
 
-    /// Whether some variable or member of this name is declared `_Atomic`, or points to something that is.
-    pub fn declares_atomic(&self, name: &[u8]) -> bool {
-        self.atomic_names.get_or_init(|| self.read_atomic_names()).contains(name)
+    /// The lines, in whichever file, that declare something of this name as `_Atomic` or as a pointer to it.
+    pub fn atomic_declarations(&self, name: &[u8]) -> &[u64] {
+        self.atomic_names.get_or_init(|| self.read_atomic_names()).get(name).map_or(&[], Vec::as_slice)
     }
 
-    fn read_atomic_names(&self) -> NameSet {
-        let (mut typedefs, mut names) = (NameSet::default(), NameSet::default());
+    fn read_atomic_names(&self) -> Declarations {
+        let (mut typedefs, mut names) = (Declarations::default(), Declarations::default());
         let mentions = |file: &SourceFile, word: &[u8]| memmem::find(&file.text, word).is_some();
+        let record = |table: &mut Declarations, file: &SourceFile, at| {
+            table.entry(file.tokens().text(at).into()).or_default().push(file.line_of(at));
+        };
         for file in self.files.iter().filter(|file| mentions(file, b"_Atomic") || mentions(file, b"atomic_"))
         {
-            for (name, is_typedef) in declarations(file.tokens(), is_atomic_type) {
-                if is_typedef { &mut typedefs } else { &mut names }.insert(name.into());
+            for (at, is_typedef) in declarations(file.tokens(), is_atomic_type) {
+                record(if is_typedef { &mut typedefs } else { &mut names }, file, at);
             }
         }
-        for file in self.files.iter().filter(|file| typedefs.iter().any(|name| mentions(file, name))) {
-            let found = declarations(file.tokens(), |name| typedefs.contains(name));
-            names.extend(found.into_iter().map(|(name, _)| name.into()));
+        typedefs.retain(|name, _| !is_atomic_type(name));
+        for file in self.files.iter().filter(|file| typedefs.keys().any(|name| mentions(file, name))) {
+            for (at, _) in declarations(file.tokens(), |name| typedefs.contains_key(name)) {
+                record(&mut names, file, at);
+            }
         }
         names
     }
@@ -122,8 +128,8 @@ fn is_the_compilers(name: &Path) -> bool {
     !text.contains('.') || text.starts_with("std") || text.ends_with("intrin.h") || HEADERS.contains(&&*text)
 }
 
-/// The names declared with a type that `is_type` accepts, and whether each is a typedef.
-fn declarations<'a>(tokens: Tokens<'a>, is_type: impl Fn(&[u8]) -> bool) -> Vec<(&'a [u8], bool)> {
+/// The tokens declared with a type that `is_type` accepts, and whether each is a typedef.
+fn declarations(tokens: Tokens, is_type: impl Fn(&[u8]) -> bool) -> Vec<(usize, bool)> {
     let mut found = Vec::new();
     for start in (0..tokens.len()).filter(|&at| is_type(tokens.text(at))) {
         let earlier = (0..start).rev().take(LONGEST_DECLARATION).map(|at| tokens.text(at));
@@ -140,8 +146,8 @@ fn declarations<'a>(tokens: Tokens<'a>, is_type: impl Fn(&[u8]) -> bool) -> Vec<
                 // Two words after a comma start another parameter, with a type of its own.
                 b"," if tokens.is(at + 1, Kind::Identifier) && is_declarator(tokens, at + 2) => break,
                 b"," => in_initializer = false,
-                name if ends_name && !in_initializer && tokens.is(at, Kind::Identifier) => {
-                    found.push((name, is_typedef));
+                _ if ends_name && !in_initializer && tokens.is(at, Kind::Identifier) => {
+                    found.push((at, is_typedef));
                 }
                 _ => {}
             }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use memchr::memmem;
 
+use crate::Atomicity;
 use crate::dwarf::Language;
 
 /// Headers of libstdc++ and libc++ that hold nothing but atomic operations and their helpers.
@@ -73,6 +74,13 @@ impl Origin {
     pub fn is_standard(self) -> bool {
         matches!(self, Self::Atomics | Self::Standard)
     }
+}
+
+/// The verdict on a move in one of the files of `Origin::Atomics`.
+pub fn judge(function: &[u8], store: bool) -> Atomicity {
+    // GCC fetches the argument of `flag.store(*p)` inside the inlined function. Its atomic loads, on the
+    // other hand, always carry the position of their own builtin.
+    if function == b"store" && !store { Atomicity::Plain } else { Atomicity::Atomic }
 }
 
 pub fn is_atomic_function(name: &[u8], origin: Origin, language: Language) -> bool {

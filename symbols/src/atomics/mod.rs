@@ -1,8 +1,8 @@
 //! Tells the moves that were compiled from atomic operations from all other moves.
 //!
 //! Invariant: `Plain` needs positive evidence, because a false one becomes a false report. The evidence is
-//! tried from the firmest down: the standard library's own functions, a static's guard, the type of a
-//! global, and last the source text.
+//! tried from the firmest down: a compare-and-swap loop, the standard library's own functions, a static's
+//! guard, the type of a global, and last the source text.
 //! Gives up: a builtin such as `__atomic_load_n`, written directly in C++ whose source is gone, looks plain.
 
 mod context;
@@ -10,6 +10,7 @@ mod guards;
 mod libraries;
 mod operations;
 mod statement;
+mod update;
 
 use std::time::SystemTime;
 
@@ -35,6 +36,7 @@ pub struct Question<'a> {
 }
 
 pub struct Classifier {
+    module: Elf,
     built: Option<SystemTime>,
     guards: Guards,
     sources: Sources,
@@ -52,26 +54,30 @@ struct UnitState {
 impl Classifier {
     pub fn new(module: &Elf) -> Self {
         let (sources, units) = Default::default();
-        Self { built: module.modified(), guards: Guards::new(module), sources, units }
+        Self { module: module.clone(), built: module.modified(), guards: Guards::new(module), sources, units }
     }
 
     pub fn classify(&mut self, question: &Question) -> Option<Atomicity> {
         let &Question { unit, address, .. } = question;
+        if !question.access.store && update::starts_update(&self.module, address) {
+            return Some(Atomicity::Atomic);
+        }
         let position = unit.position(address)?;
         let state = self.units.entry(unit.id()).or_insert_with(|| UnitState {
             origins: unit.files().iter().map(|file| Origin::of(&file.path)).collect(),
             ..UnitState::default()
         });
         let origin = *state.origins.get(position.file as usize)?;
+        let scope = unit.innermost_scope(address);
+        let function = scope.as_ref().and_then(Entry::bare_name);
+        let function = function.as_deref().unwrap_or_default();
         if origin == Origin::Atomics && position.line != 0 {
-            return Some(Atomicity::Atomic);
+            return Some(libraries::judge(function, question.access.store));
         }
 
-        let scope = unit.innermost_scope(address)?;
+        let scope = scope?;
         // After link-time optimisation, the unit that holds the code is not the one that it was written in.
         let language = scope.origins().filter_map(|entry| entry.unit.language()).last()?;
-        let function = scope.bare_name();
-        let function = function.as_deref().unwrap_or_default();
         if libraries::is_atomic_function(function, origin, language) {
             return Some(Atomicity::Atomic);
         }

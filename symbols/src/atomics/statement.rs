@@ -144,24 +144,22 @@ impl<'a> Statement<'a> {
             // A cast.
             return Some(Operation { span: self.range.clone(), effects: Effects::LOADS });
         }
-        let by_name = context.declares_atomic(name);
-        if !by_name && !site.scope.origins().any(|entry| entry.unit.has_atomic_types()) {
+        let lines = context.atomic_declarations(name);
+        if lines.is_empty() && !site.scope.origins().any(|entry| entry.unit.has_atomic_types()) {
             return None;
         }
         let (start, mut end) = (designator_start(tokens, at), at);
         while tokens.after(end) == b"[" {
             end = tokens.partner(end + 1)?;
         }
-        let is_dereferenced = tokens.before(start) == b"*" || end > at;
-        let is_atomic = match self.type_of(start..end + 1, site) {
-            Some(found) if found.is_atomic() => true,
-            Some(found) if is_dereferenced && found.target().is_some_and(|target| target.is_atomic()) => true,
-            // As in `*(p + i)`.
-            Some(found) if found.target().is_some_and(|target| target.is_atomic()) => {
-                tokens.before(start) == b"(" && tokens.before(start - 1) == b"*"
-            }
+        // Also as in `*(p + i)`.
+        let is_dereferenced = tokens.before(start - usize::from(tokens.before(start) == b"(")) == b"*";
+        let is_atomic = match self.resolve(start..end + 1, site) {
+            Some((_, found)) if found.is_atomic() => true,
+            Some((_, found)) if found.target().is_some_and(|target| target.is_atomic()) => is_dereferenced,
             Some(_) if site.scope.unit.marks_atomic_types() => false,
-            _ => by_name,
+            Some((entry, _)) if let Some(line) = entry.declaration_line() => lines.contains(&line),
+            _ => !lines.is_empty(),
         };
         let is_address = tokens.before(start) == b"&"
             && matches!(tokens.before(start - 1), b"(" | b"," | b"=")
@@ -171,24 +169,25 @@ impl<'a> Statement<'a> {
         (is_atomic && !is_address).then_some(Operation { span: start..end + 1, effects })
     }
 
-    /// The type of a designator such as `a->b[i].c`.
-    fn type_of<'s>(&self, designator: Range<usize>, site: &Site<'s>) -> Option<Type<'s>> {
+    /// The declaration of the last name in a designator such as `a->b.c[i]`, and the type of the whole.
+    fn resolve<'s>(&self, designator: Range<usize>, site: &Site<'s>) -> Option<(Entry<'s>, Type<'s>)> {
         let tokens = self.tokens;
         if matches!(tokens.before(designator.start), b"." | b"->") {
             return None;
         }
-        let mut found = site.scope.variable(tokens.text(designator.start), site.line)?.type_of()?;
-        let mut at = designator.start + 1;
+        let mut entry = site.scope.variable(tokens.text(designator.start), site.line)?;
+        let (mut found, mut at) = (entry.type_of()?, designator.start + 1);
         while at < designator.end {
-            (found, at) = match tokens.text(at) {
-                b"." => (found.member(tokens.after(at))?, at + 2),
-                b"->" => (found.target()?.member(tokens.after(at))?, at + 2),
+            if tokens.text(at) == b"[" {
                 // An array of several dimensions is one type, which the first subscript already left.
-                b"[" => (found.target().unwrap_or(found), tokens.partner(at)? + 1),
-                _ => return None,
-            };
+                (found, at) = (found.target().unwrap_or(found), tokens.partner(at)? + 1);
+            } else {
+                let structure = if tokens.text(at) == b"->" { found.target()? } else { found };
+                entry = structure.member(tokens.after(at))?;
+                (found, at) = (entry.type_of()?, at + 2);
+            }
         }
-        Some(found)
+        Some((entry, found))
     }
 }
 

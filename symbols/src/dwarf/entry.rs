@@ -30,6 +30,10 @@ impl<'a> Entry<'a> {
         })
     }
 
+    pub fn declaration_line(&self) -> Option<u64> {
+        self.origins().find_map(|entry| entry.number(gimli::DW_AT_decl_line))
+    }
+
     /// This entry, then those that it completes and inherits attributes from.
     pub fn origins(&self) -> impl Iterator<Item = Self> + use<'a> {
         let next = |entry: &Self| {

@@ -36,7 +36,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-impl Type<'_> {
+impl<'a> Type<'a> {
     /// C's `_Atomic`, which before DWARF 5 shows only in the names of `<stdatomic.h>`'s typedefs.
     pub fn is_atomic(&self) -> bool {
         self.aliases().any(|entry| match entry.tag() {
@@ -53,13 +53,13 @@ impl Type<'_> {
             .then(|| entry.type_of())?
     }
 
-    /// The type of a member, also of one in an anonymous structure or union.
-    pub fn member(&self, name: &[u8]) -> Option<Self> {
+    /// A member, also one of an anonymous structure or union.
+    pub fn member(&self, name: &[u8]) -> Option<Entry<'a>> {
         let mut pending = vec![self.clone()];
         for _ in 0..DEEPEST {
             for field in pending.pop()?.underlying().children(FIELDS) {
                 match field.name() {
-                    Some(found) if found.bytes() == name => return field.type_of(),
+                    Some(found) if found.bytes() == name => return Some(field),
                     Some(_) => {}
                     None => pending.extend(field.type_of()),
                 }
@@ -103,9 +103,7 @@ impl Type<'_> {
         }
         None
     }
-}
 
-impl<'a> Type<'a> {
     /// This type, then what each typedef and qualifier stands for.
     fn aliases(&self) -> impl Iterator<Item = Entry<'a>> + use<'a> {
         let next =

@@ -68,6 +68,10 @@ impl<'a> Tokens<'a> {
         self.tokens.get(index).is_some_and(|token| token.kind == kind)
     }
 
+    pub fn offset(self, index: usize) -> usize {
+        self.tokens.get(index).map_or(self.text.len(), |token| token.range().start)
+    }
+
     pub fn overlapping(self, bytes: &Range<usize>) -> Range<usize> {
         let first = self.tokens.partition_point(|token| token.range().end <= bytes.start);
         first..self.tokens.partition_point(|token| token.range().start < bytes.end)

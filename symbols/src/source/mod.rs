@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use lexer::{Kind, Tokens};
 
@@ -103,19 +103,35 @@ impl SourceFile {
     /// The token at a line and column, or all of the line's if the column is 0. `None` means that this
     /// cannot be the text that was compiled.
     pub fn tokens_at(&self, line: u32, column: u32) -> Option<Range<usize>> {
-        let starts = self.line_starts.get_or_init(|| {
-            std::iter::once(0).chain(memchr::memchr_iter(b'\n', &self.text).map(|at| at + 1)).collect()
-        });
+        let starts = self.line_starts();
         let start = *starts.get((line as usize).checked_sub(1)?)?;
         let end = starts.get(line as usize).copied().unwrap_or(self.text.len());
         let bytes =
             if column == 0 { start..end } else { start + column as usize - 1..start + column as usize };
         Some(self.tokens().overlapping(&bytes)).filter(|tokens| bytes.end <= end && !tokens.is_empty())
     }
+
+    pub fn line_of(&self, token: usize) -> u64 {
+        let offset = self.tokens().offset(token);
+        self.line_starts().partition_point(|&start| start <= offset) as u64
+    }
+
+    fn line_starts(&self) -> &[usize] {
+        self.line_starts.get_or_init(|| {
+            std::iter::once(0).chain(memchr::memchr_iter(b'\n', &self.text).map(|at| at + 1)).collect()
+        })
+    }
 }
 
-/// The identifiers and literals of a macro's body.
-pub fn words(body: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The identifiers and literals in a macro's definition, other than its parameters.
+pub fn words(definition: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let parameters = definition.starts_with(b"(").then(|| memchr::memchr(b')', definition)).flatten();
+    let (parameters, body) = definition.split_at(parameters.unwrap_or(0));
+    let parameters: FxHashSet<_> = all_words(parameters).collect();
+    all_words(body).filter(move |word| !parameters.contains(word))
+}
+
+fn all_words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_word = |token: &lexer::Token| matches!(token.kind, Kind::Identifier | Kind::Literal);
-    lexer::tokenize(body, true).into_iter().filter(is_word).map(|token| &body[token.range()])
+    lexer::tokenize(text, true).into_iter().filter(is_word).map(|token| &text[token.range()])
 }

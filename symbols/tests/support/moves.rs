@@ -1,7 +1,14 @@
 //! Finds the moves that the detector would ask about.
 
-use iced_x86::{Decoder, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{
+    Decoder, Instruction,
+    Mnemonic::{self, Cmp, Mov, Movsd, Movsx, Movsxd, Movzx},
+    OpKind, Register,
+};
 use unsnarl_symbols::{Access, CfaRegister, Function, Module};
+
+/// Unoptimised, Clang folds even an atomic load into a comparison.
+const MOVES: &[Mnemonic] = &[Mov, Movzx, Movsx, Movsxd, Movsd, Cmp];
 
 /// The function's plain loads and stores, except those of its stack frame.
 pub fn moves(module: &Module, function: Function) -> Vec<(Instruction, Access)> {
@@ -14,15 +21,20 @@ pub fn moves(module: &Module, function: Function) -> Vec<(Instruction, Access)> 
     };
     Decoder::with_ip(64, code.unwrap_or_default(), function.address, 0)
         .into_iter()
-        .filter(|i| {
-            matches!(i.mnemonic(), Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsx | Mnemonic::Movsxd)
-        })
+        .filter(|i| MOVES.contains(&i.mnemonic()))
         .filter(|i| {
             i.op_kinds().any(|kind| kind == OpKind::Memory) && !i.has_segment_prefix() && !is_stack(i)
         })
         .map(|i| {
             let global = i.is_ip_rel_memory_operand().then(|| i.ip_rel_memory_address());
-            (i, Access { store: i.op0_kind() == OpKind::Memory, size: i.memory_size().size() as u8, global })
+            (
+                i,
+                Access {
+                    store: i.op0_kind() == OpKind::Memory && i.mnemonic() != Cmp,
+                    size: i.memory_size().size() as u8,
+                    global,
+                },
+            )
         })
         .collect()
 }
