@@ -1,1 +1,20 @@
-fn main() {}
+//! The `unsnarl` command.
+//!
+//! It has a C `main` because Rust's own start-up changes signal dispositions, and opens descriptors 0 to
+//! 2 if they are closed; the guest must find both as they were.
+
+#![cfg_attr(not(test), no_main)]
+
+mod cli;
+mod launch;
+
+use std::ffi::{c_char, c_int};
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, expect(dead_code))]
+extern "C" fn main(_: c_int, _: *const *const c_char, envp: *const *const c_char) -> c_int {
+    std::panic::set_hook(Box::new(|panic| vm::internal_error(format_args!("{panic}"))));
+    // SAFETY: this is `main`'s own argument, and no thread has been started.
+    let start_up = unsafe { vm::StartUp::new(envp) };
+    launch::run(start_up, std::env::args_os().collect())
+}

@@ -1,1 +1,88 @@
-//! The tool that turns what a program does into thread-error findings.
+//! The [`vm::Tool`] that finds thread errors: it turns library calls, system calls, atomic instructions
+//! and client requests into events for `race` and `locks`, and what they find into `reports`.
+//!
+//! Invariant: no memory access is checked until the process starts its second thread. Locks and heap
+//! blocks are followed from the first instruction.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod atomics;
+mod calls;
+mod classify;
+mod contracts;
+mod descriptors;
+mod event;
+mod functions;
+mod heap;
+mod intervals;
+mod modules;
+mod private_slots;
+mod report;
+mod requests;
+mod reuse;
+mod sync;
+mod syscalls;
+mod threads;
+mod tool;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use race::{Limits, Objects, Races};
+use reports::Reporter;
+use vm::Schedule;
+
+pub use tool::Settings;
+
+pub struct Detector {
+    settings: Settings,
+    reporter: Reporter,
+    races: Races,
+    checks: Option<tool::Checks>,
+    /// Threads run at once, so an atomic instruction may see a release that came after its event.
+    parallel: bool,
+    threaded: AtomicBool,
+    modules: Mutex<modules::Modules>,
+    threads: Mutex<threads::Threads>,
+    large_blocks: Mutex<heap::LargeBlocks>,
+    objects: Objects<sync::Object>,
+    annotations: requests::Annotations,
+    order: Mutex<locks::Order<threads::Stamp>>,
+    locks_created: AtomicU64,
+    waits: Mutex<sync::Waits>,
+    descriptors: Mutex<descriptors::Descriptors>,
+    seen: Mutex<report::Seen>,
+    guessed_hand_offs: AtomicU64,
+}
+
+impl Detector {
+    pub fn new(settings: Settings, reporter: Reporter, schedule: Schedule) -> io::Result<Self> {
+        let parallel = schedule == Schedule::Parallel;
+        Ok(Self {
+            settings,
+            reporter,
+            races: Races::new(!parallel, Limits::default())?,
+            checks: None,
+            parallel,
+            threaded: AtomicBool::new(false),
+            modules: Mutex::default(),
+            threads: Mutex::default(),
+            large_blocks: Mutex::default(),
+            objects: Objects::default(),
+            annotations: requests::Annotations::default(),
+            order: Mutex::new(locks::Order::new()),
+            locks_created: AtomicU64::new(0),
+            waits: Mutex::default(),
+            descriptors: Mutex::default(),
+            seen: Mutex::default(),
+            guessed_hand_offs: AtomicU64::new(0),
+        })
+    }
+}
+
+/// A panic ends the process, so a poisoned lock is never seen.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -13,7 +13,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
-pub use accesses::AccessKind;
+use crate::AccessKind;
 use accesses::{Buffer, Shape, When};
 pub use descriptors::DescriptorEffect;
 use descriptors::Role;

@@ -10,18 +10,12 @@ use libc::{iovec, mmsghdr, msghdr, pollfd};
 
 use super::layout::{self, Reader};
 use super::{Arg, Syscall};
-use crate::addr::GuestAddr;
+use crate::{AccessKind, GuestAddr};
 
 const USER_SPACE_END: u64 = 1 << 47;
 
 /// A longer range must prove that it exists: `write` to `/dev/null` succeeds with any length.
 const TRUSTED_LENGTH: u64 = 1 << 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum AccessKind {
-    Read,
-    Write,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Buffer {

@@ -1,0 +1,105 @@
+//! Accesses that emitted code could not clear, and those that functions and system calls make.
+
+use race::{Access, Conflict, Earlier, Kind, Outcome};
+use vm::{AccessKind, StackId};
+
+use crate::classify::Class;
+use crate::event::Event;
+use crate::report::Later;
+use crate::sync::Object;
+
+#[inline]
+pub(crate) fn race_kind(kind: AccessKind) -> Kind {
+    if kind == AccessKind::Write { Kind::Write } else { Kind::Read }
+}
+
+/// The widest atomic object.
+const WIDEST: u64 = 16;
+
+impl Event<'_, '_> {
+    #[inline]
+    pub fn instruction(&mut self, access: Access, class: Class) {
+        let races = &self.detector.races;
+        match class {
+            Class::AtomicMove | Class::Locked => self.atomic(access, class),
+            Class::Library | Class::LibraryExchange if races.is_marked(access) => {
+                self.library_touches_object(access)
+            }
+            Class::LibraryExchange => {}
+            _ if class.may_be_atomic() && races.is_marked(access) && self.is_atomic_location(access) => {
+                self.atomic(access, class);
+            }
+            _ => self.checked(access, class),
+        }
+    }
+
+    #[inline]
+    pub fn plain(&mut self, access: Access) {
+        self.checked(access, Class::Plain);
+    }
+
+    #[inline]
+    fn checked(&mut self, access: Access, class: Class) {
+        let guest = &mut *self.guest;
+        let outcome =
+            self.detector.races.access(&mut self.thread.race, access, || race::Context(guest.stack().0));
+        if !outcome.is_clear() {
+            self.troubled(access, class, outcome);
+        }
+    }
+
+    #[inline(never)]
+    fn troubled(&mut self, access: Access, class: Class, mut outcome: Outcome) {
+        let detector = self.detector;
+        if outcome.marked {
+            let end = access.address.saturating_add(access.size);
+            let mut first = access.address;
+            detector.objects.each(
+                &detector.races,
+                access.address.saturating_sub(WIDEST - 1)..end,
+                |address, object| {
+                    if address + object.size() > access.address {
+                        first = first.min(address);
+                        if let Object::Atomic(atomic) = object {
+                            detector.races.compare_atomic(
+                                &self.thread.race,
+                                &atomic.history,
+                                address,
+                                access,
+                                &mut outcome,
+                            );
+                        }
+                    }
+                },
+            );
+            // This is how a `std::mutex` is constructed, and how memory is put to another use.
+            if access.kind == Kind::Write {
+                self.forget_objects(first..end);
+            }
+        }
+        if outcome.conflicts.iter().any(|conflict| self.is_hand_off(access, class, conflict)) {
+            return self.guess_hand_off(access, class);
+        }
+        // Vector code may read on past the end of one block into a freed one.
+        let strays = |conflict: &Conflict| {
+            access.size >= 16 && class != Class::Library && conflict.address > access.address
+        };
+        let is_instruction = self.guest.backtrace().next().is_some_and(|frame| frame.size != 0);
+        for conflict in outcome.conflicts {
+            if !(conflict.earlier == Earlier::Free
+                && access.kind == Kind::Read
+                && is_instruction
+                && strays(&conflict))
+            {
+                self.report_conflict(Later::new(access, class), conflict);
+            }
+        }
+    }
+
+    /// The class and the size of the instruction that made an earlier access.
+    pub fn earlier_instruction(&self, conflict: &Conflict) -> Option<(Class, u64)> {
+        let frame =
+            self.guest.frames_of(StackId(conflict.context.0)).next().filter(|frame| !frame.is_hook)?;
+        Some((Class::from_tag(frame.tag), frame.size.into()))
+    }
+}

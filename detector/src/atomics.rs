@@ -1,0 +1,183 @@
+//! Atomic operations, and plain moves that turn out to be atomic.
+//!
+//! Every atomic load acquires and every atomic store releases, as on the hardware, because most fences
+//! leave no instruction. A location's clock only grows. Both can hide a race, but never invent one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use race::{Access, AtomicHistory, Clock, Conflict, Earlier, Kind};
+
+use crate::classify::Class;
+use crate::event::Event;
+use crate::report::Later;
+use crate::sync::Object;
+
+#[derive(Default)]
+pub(crate) struct Atomic {
+    pub clock: Clock,
+    pub history: AtomicHistory,
+    pub size: u8,
+    /// It shares bytes with another, as the halves of a word do that is also loaded whole.
+    overlaps: bool,
+}
+
+impl Event<'_, '_> {
+    #[inline]
+    pub fn atomic(&mut self, access: Access, class: Class) {
+        let detector = self.detector;
+        let (races, context) = (&detector.races, self.context());
+        let loads = access.kind == Kind::Read || class == Class::Locked;
+        let (mut displaced, mut conflicts) = (None, None);
+        let look_around = detector.objects.with(races, access.address, |object| {
+            if !matches!(object, Some(Object::Atomic(_))) {
+                displaced = object.replace(Object::Atomic(Atomic::default()));
+            }
+            let Some(Object::Atomic(atomic)) = object else { return false };
+            let look_around = atomic.overlaps || u64::from(atomic.size) < access.size;
+            atomic.size = atomic.size.max(access.size as u8);
+            if loads {
+                self.thread.race.acquire(&atomic.clock);
+            }
+            if !look_around {
+                conflicts =
+                    Some(races.touch_object(&self.thread.race, access)).filter(|found| !found.is_clear());
+            }
+            if !look_around && conflicts.is_none() {
+                self.complete(atomic, access.kind, context);
+            }
+            look_around
+        });
+        if let Some(object) = displaced {
+            self.object_died(object);
+        }
+        if look_around == Some(true) || conflicts.is_some() {
+            self.atomic_with_care(access, class, conflicts);
+        }
+        if loads && detector.parallel {
+            self.thread.unacquired = Some(access);
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, atomic: &mut Atomic, kind: Kind, context: race::Context) {
+        self.detector.races.record_atomic(&self.thread.race, &mut atomic.history, kind, context);
+        if kind == Kind::Write {
+            self.release(&mut atomic.clock);
+        }
+    }
+
+    /// The rest of an operation whose location is new, overlaps others, or has had plain accesses.
+    #[inline(never)]
+    fn atomic_with_care(&mut self, access: Access, class: Class, found: Option<race::Outcome>) {
+        let (races, context) = (&self.detector.races, self.context());
+        let loads = access.kind == Kind::Read || class == Class::Locked;
+        let overlaps = self.visit_neighbours(access, loads);
+        let outcome = found.unwrap_or_else(|| races.touch_object(&self.thread.race, access));
+        let (moves, plain): (Vec<_>, Vec<_>) = outcome.conflicts.into_iter().partition(|conflict| {
+            let earlier = self.earlier_instruction(conflict).filter(|_| conflict.earlier != Earlier::Free);
+            earlier.is_some_and(|(class, size)| class.may_be_atomic() && size <= 8)
+        });
+        let stores = moves.iter().filter(|conflict| conflict.earlier == Earlier::Plain(Kind::Write));
+        let late_releases: Vec<Clock> = stores.map(|store| races.hindsight(store.epoch)).collect();
+        if !moves.is_empty() {
+            races.forget_accesses(access);
+        }
+        self.detector.objects.with(races, access.address, |object| {
+            if let Some(Object::Atomic(atomic)) = object {
+                atomic.overlaps |= overlaps;
+                late_releases.iter().for_each(|clock| atomic.clock.join(clock));
+                if loads {
+                    self.thread.race.acquire(&atomic.clock);
+                }
+                self.complete(atomic, access.kind, context);
+            }
+        });
+        for conflict in plain {
+            if conflict.earlier == Earlier::Free || !self.thread.race.knows(conflict.epoch) {
+                self.report_conflict(
+                    Later::new(access, if class.is_atomic() { class } else { Class::AtomicMove }),
+                    conflict,
+                );
+            }
+        }
+    }
+
+    /// Notes the other atomic objects that share bytes with an access. Returns whether there are any.
+    fn visit_neighbours(&mut self, access: Access, acquire: bool) -> bool {
+        let mut any = false;
+        let nearby = access.address & !15..access.address.saturating_add(access.size);
+        self.detector.objects.each(&self.detector.races, nearby, |address, object| {
+            if let Object::Atomic(other) = object
+                && address != access.address
+                && address + u64::from(other.size) > access.address
+            {
+                (any, other.overlaps) = (true, true);
+                if acquire {
+                    self.thread.race.acquire(&other.clock);
+                }
+            }
+        });
+        any
+    }
+
+    /// When threads run at once, an atomic load may see a release made after its event. So the load
+    /// acquires again at the thread's next event, which comes before any report or release of its own.
+    #[inline]
+    pub fn finish_acquire(&mut self) {
+        if let Some(access) = self.thread.unacquired.take() {
+            self.acquire_overlapping(access);
+        }
+    }
+
+    #[inline(never)]
+    fn acquire_overlapping(&mut self, access: Access) {
+        let nearby = access.address & !7..access.address.saturating_add(access.size);
+        self.detector.objects.each(&self.detector.races, nearby, |address, object| {
+            if let Object::Atomic(atomic) = object
+                && address + u64::from(atomic.size) > access.address
+            {
+                self.thread.race.acquire(&atomic.clock);
+            }
+        });
+    }
+
+    /// Whether an aligned move touches an atomic object, and nothing but atomic objects if it stores.
+    pub fn is_atomic_location(&self, access: Access) -> bool {
+        let (mut covered, end) = (0, access.address + access.size);
+        self.detector.objects.each(&self.detector.races, access.address & !7..end, |address, object| {
+            if let Object::Atomic(atomic) = object {
+                covered +=
+                    (address + u64::from(atomic.size)).min(end).saturating_sub(address.max(access.address));
+            }
+        });
+        access.address.is_multiple_of(access.size) && covered >= access.size
+    }
+
+    /// Whether a conflict has the shape of a hand-off: an aligned load polls what a store of its size publishes.
+    pub fn is_hand_off(&self, access: Access, class: Class, conflict: &Conflict) -> bool {
+        let Some((earlier, size)) = self.earlier_instruction(conflict) else { return false };
+        let (load, store) = match (access.kind, conflict.earlier) {
+            (Kind::Read, Earlier::Plain(Kind::Write)) => (class, earlier),
+            (Kind::Write, Earlier::Plain(Kind::Read)) => (earlier, class),
+            _ => return false,
+        };
+        load == Class::Poll
+            && store == Class::Move
+            && size == access.size
+            && access.address.is_multiple_of(size)
+    }
+
+    pub fn guess_hand_off(&mut self, access: Access, class: Class) {
+        self.detector.guessed_hand_offs.fetch_add(1, Relaxed);
+        self.atomic(access, class);
+    }
+
+    /// A futex call by the program. Waiting reads the word, and shows that it is atomic.
+    pub fn futex(&mut self, [word, operation]: [u64; 2]) {
+        if matches!(operation as i32 & libc::FUTEX_CMD_MASK, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+            && word % 4 == 0
+        {
+            self.atomic(Access { kind: Kind::Read, address: word, size: 4 }, Class::AtomicMove);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Acts on the rows of [`crate::functions`] as hooked functions start and end.
+
+use locks::Attempt;
+use race::{Access, Kind};
+use reports::LockKind;
+use vm::{Call, GuestAddr, memory, with_vector_state_saved};
+
+use crate::access::race_kind;
+use crate::event::Event;
+use crate::functions::{Function, Meaning, Size};
+use crate::sync::{Awaited, Key};
+use crate::{contracts, lock};
+
+/// Addresses that stand for the hidden states. Nothing reads or writes them.
+static HIDDEN_STATES: [u64; 256] = [0; 256];
+
+/// The function whose hidden state an address stands for.
+pub(crate) fn hidden_state_at(address: u64) -> Option<&'static str> {
+    let index = address.checked_sub(HIDDEN_STATES.as_ptr() as u64)? / 8;
+    contracts::HIDDEN_STATE.get(index as usize).map(|&(_, state)| state)
+}
+
+impl Size {
+    #[inline]
+    fn of(self, args: &[u64; 6]) -> u64 {
+        let arg = |position: u8| args[usize::from(position)];
+        match self {
+            Self::Of(size) => arg(size),
+            Self::Product(count, size) => arg(count).saturating_mul(arg(size)),
+            Self::Pages(size) => arg(size).saturating_add(4095) & !4095,
+        }
+    }
+}
+
+impl Event<'_, '_> {
+    #[inline]
+    pub fn enter(&mut self, call: &mut Call) {
+        let args = &call.args;
+        let object = Key::Native(args[0]);
+        match Function(call.tag).meaning() {
+            Meaning::Contract(contract) => contract.accesses(args, |kind, address, size| {
+                self.plain(Access { kind: race_kind(kind), address: address.0, size });
+            }),
+            Meaning::Free => drop(self.free(args[0])),
+            Meaning::Reallocate(_) => call.note = self.free(args[0]).unwrap_or(0),
+            Meaning::Lock(kind, mode, _) => self.thread.awaits = Some(Awaited::Lock(object, kind, mode)),
+            Meaning::Unlock => self.unlock(object, true),
+            Meaning::SpinUnlock => self.unlock(object, false),
+            Meaning::Init(LockKind::Barrier) => self.init_barrier(object, args[2] as u32),
+            Meaning::Init(kind) => self.init(object, kind, args[1]),
+            Meaning::Destroy => self.destroy(object),
+            Meaning::ConditionWait => call.note = self.begin_wait(object, Key::Native(args[1])).into(),
+            Meaning::Notify { all } => self.notify(object, all),
+            Meaning::BarrierWait => self.arrive(object),
+            Meaning::SemaphorePost => self.signal(object),
+            Meaning::SemaphoreWait => self.thread.awaits = Some(Awaited::Object(object, LockKind::Semaphore)),
+            Meaning::Once => self.begin_once(args[0]),
+            Meaning::SetRobust => {
+                self.thread.robust_attributes = if args[1] as u32 == 0 { 0 } else { args[0] }
+            }
+            Meaning::UnlockStream => self.signal(Key::Stream(args[0])),
+            Meaning::CreateThread { start } => {
+                self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
+            }
+            Meaning::Join => call.note = self.begin_join(GuestAddr(args[0])),
+            Meaning::LendBuffer { buffer, size } => {
+                let (start, size) = (
+                    args[usize::from(buffer)],
+                    size.map_or(libc::BUFSIZ.into(), |size| args[usize::from(size)]),
+                );
+                self.detector.annotations.lend_to_library(start..start.saturating_add(size));
+            }
+            Meaning::Syscall if args[0] as i64 == libc::SYS_futex => self.futex([args[1], args[2]]),
+            Meaning::HiddenState(index) => {
+                let address = &raw const HIDDEN_STATES[usize::from(index)] as u64;
+                self.plain(Access { kind: Kind::Write, address, size: 8 });
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn leave(&mut self, call: &Call, result: Option<u64>) {
+        let (function, args) = (Function(call.tag), &call.args);
+        let (object, status) = (Key::Native(args[0]), result.map(|result| result as i32));
+        self.stop_waiting();
+        match (function.meaning(), result) {
+            (Meaning::Allocate(size), Some(block)) => self.allocate(block, size.of(args)),
+            (Meaning::AllocateInto(size), _) if status == Some(0) => {
+                self.allocate(memory::read_u64(GuestAddr(args[0])).unwrap_or(0), size.of(args));
+            }
+            // The old block stays when there is no room for a new one.
+            (Meaning::Reallocate(size), Some(0)) if size.of(args) != 0 => self.allocate(args[0], call.note),
+            (Meaning::Reallocate(size), Some(block)) => self.allocate(block, size.of(args)),
+            (Meaning::UsableSize, Some(size)) => self.widen(args[0], size),
+            (Meaning::Lock(kind, mode, attempt), _) if matches!(status, Some(0 | libc::EOWNERDEAD)) => {
+                self.locked(object, kind, mode, attempt);
+            }
+            (Meaning::Lock(kind, mode, Attempt::Blocking), _) if status == Some(libc::EDEADLK) => {
+                self.refused_relock(object, kind, mode);
+            }
+            // The mutex is taken again after a time-out or a cancellation too.
+            (Meaning::ConditionWait, _) => self.end_wait(object, Key::Native(args[1]), call.note != 0),
+            (Meaning::BarrierWait, _) => self.depart(),
+            (Meaning::SemaphoreWait, _) if status == Some(0) => self.receive(object),
+            (Meaning::Once, Some(_)) => self.receive(object),
+            (Meaning::LockStream, _) => self.receive(Key::Stream(args[0])),
+            (Meaning::CreateThread { .. }, _) => self.thread.starting = None,
+            (Meaning::Join, _) if status == Some(0) => self.joined(call.note),
+            (Meaning::NameThread, _) if status == Some(0) => {
+                self.name_thread(Some(GuestAddr(args[0])), GuestAddr(args[1]))
+            }
+            (Meaning::OpenLibrary, Some(handle @ 1..)) => self.opened_library(handle),
+            (_, Some(address)) => {
+                if let Some(function) = function.resolved() {
+                    with_vector_state_saved(|| {
+                        lock(&self.detector.modules).place(GuestAddr(address), function)
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Heap blocks: their sizes, for `free`, and their origins, for reports.
+//!
+//! A small block is one word in the shadow note of its address. The rest are in a map.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use race::{Access, Kind};
+use vm::{StackId, ThreadId};
+
+use crate::event::Event;
+use crate::report::Later;
+use crate::{Detector, lock};
+
+const SIZE_BITS: u32 = 16;
+const STACK_BITS: u32 = StackId::LIMIT.ilog2() + 1;
+const NOTE_ALIGNMENT: u64 = 16;
+/// The note of a block that is in the map.
+const LARGE: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub size: u64,
+    pub stack: StackId,
+    pub thread: ThreadId,
+}
+
+impl Block {
+    #[inline]
+    fn pack(self) -> Option<u64> {
+        let fits = self.size >> SIZE_BITS == 0 && self.thread.0 < u32::MAX >> (SIZE_BITS + STACK_BITS - 32);
+        fits.then(|| {
+            (u64::from(self.thread.0) << STACK_BITS | u64::from(self.stack.0)) << SIZE_BITS | self.size
+        })
+    }
+
+    #[inline]
+    fn unpack(note: u64) -> Option<Self> {
+        let (stack, thread) =
+            ((note >> SIZE_BITS) as u32 % (1 << STACK_BITS), (note >> (SIZE_BITS + STACK_BITS)) as u32);
+        let block = Self { size: note % (1 << SIZE_BITS), stack: StackId(stack), thread: ThreadId(thread) };
+        (note != 0 && note != LARGE).then_some(block)
+    }
+}
+
+pub(crate) type LargeBlocks = BTreeMap<u64, Block>;
+
+impl Detector {
+    #[inline]
+    fn add_block(&self, address: u64, block: Block) {
+        let note = self.races.note(address).filter(|_| address.is_multiple_of(NOTE_ALIGNMENT));
+        let packed = block.pack().filter(|_| note.is_some());
+        note.inspect(|note| note.store(packed.unwrap_or(LARGE), Relaxed));
+        if packed.is_none() {
+            lock(&self.large_blocks).insert(address, block);
+        }
+    }
+
+    #[inline]
+    fn remove_block(&self, address: u64) -> Option<Block> {
+        if address.is_multiple_of(NOTE_ALIGNMENT) {
+            let note = self.races.existing_note(address)?;
+            let packed = note.load(Relaxed);
+            note.store(0, Relaxed);
+            if packed != LARGE {
+                return Block::unpack(packed);
+            }
+        }
+        lock(&self.large_blocks).remove(&address)
+    }
+
+    /// The block that holds `address`, and where it starts.
+    pub(crate) fn block_at(&self, address: u64) -> Option<(u64, Block)> {
+        let holds = |(start, block): &(u64, Block)| address - start < block.size.max(1);
+        let starts =
+            (address.saturating_sub(1 << SIZE_BITS) / NOTE_ALIGNMENT..=address / NOTE_ALIGNMENT).rev();
+        let notes = starts
+            .map_while(|at| Some((at * NOTE_ALIGNMENT, self.races.existing_note(at * NOTE_ALIGNMENT)?)));
+        let mut small = notes.filter_map(|(start, note)| Some((start, Block::unpack(note.load(Relaxed))?)));
+        let large =
+            lock(&self.large_blocks).range(..=address).next_back().map(|(&start, &block)| (start, block));
+        large.filter(holds).or_else(|| small.next().filter(holds))
+    }
+}
+
+/// No allocator hands out the rest of a block's last granule.
+#[inline]
+fn extent(address: u64, size: u64) -> std::ops::Range<u64> {
+    address..address.saturating_add(size).saturating_add(7) & !7
+}
+
+impl Event<'_, '_> {
+    #[inline]
+    pub fn allocate(&mut self, address: u64, size: u64) {
+        if address != 0 {
+            let block = Block { size, stack: self.guest.stack(), thread: self.thread.id };
+            self.detector.add_block(address, block);
+            self.renew(extent(address, size));
+            self.detector.races.expect_use(extent(address, size));
+        }
+    }
+
+    /// Returns the block's size, if it was one.
+    #[inline]
+    pub fn free(&mut self, address: u64) -> Option<u64> {
+        let detector = self.detector;
+        let block = detector.remove_block(address)?;
+        let (range, access) =
+            (extent(address, block.size), Access { kind: Kind::Write, address, size: block.size });
+        let mut outcome = race::Outcome::default();
+        if detector.is_threaded() {
+            let context = self.context();
+            outcome = detector.races.free(&mut self.thread.race, range.clone(), context);
+        }
+        self.free_objects(range.clone(), access, &mut outcome);
+        if !outcome.conflicts.is_empty() {
+            // A report names the block.
+            detector.add_block(address, block);
+            outcome
+                .conflicts
+                .into_iter()
+                .for_each(|conflict| self.report_conflict(Later::free(access), conflict));
+            detector.remove_block(address);
+        }
+        detector.annotations.forget(range);
+        Some(block.size)
+    }
+
+    /// The program has learnt that it may use more of a block than it asked for.
+    pub fn widen(&mut self, address: u64, size: u64) {
+        if let Some(block) = self.detector.remove_block(address) {
+            self.detector.add_block(address, Block { size: size.max(block.size), ..block });
+            let (old, new) = (extent(address, block.size), extent(address, size));
+            self.renew(old.end..new.end.max(old.end));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The end of a process: its crash, what could not be checked, and its exit status.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use reports::{Crash, Limit};
+use vm::Ending;
+
+use crate::event::Event;
+use crate::{Detector, lock};
+
+fn signal_name(number: i32) -> String {
+    let name = match number {
+        libc::SIGSEGV => "SIGSEGV",
+        libc::SIGBUS => "SIGBUS",
+        libc::SIGILL => "SIGILL",
+        libc::SIGFPE => "SIGFPE",
+        libc::SIGTRAP => "SIGTRAP",
+        libc::SIGABRT => "SIGABRT",
+        _ => return format!("signal {number}"),
+    };
+    name.to_owned()
+}
+
+impl Detector {
+    /// What has been given up since this was last asked.
+    pub(crate) fn take_losses(&self) -> Vec<Limit> {
+        let races = self.races.take_losses();
+        let generated = std::mem::take(&mut lock(&self.seen).in_generated_code);
+        let counted = [
+            (races.evictions, "ended threads were never waited for, and later races with them may be missed"),
+            (races.blind_threads, "threads were not checked, because too many were alive"),
+            (races.unshadowed as u64, "accesses were not checked, for lack of address space"),
+            (
+                lock(&self.order).losses().total(),
+                "steps of the lock order were given up, so a cycle may be missed",
+            ),
+            (
+                generated,
+                "races lie wholly in generated code, which has its own memory model, and are not findings",
+            ),
+        ];
+        let counted = counted.into_iter().filter(|&(count, _)| count > 0);
+        let guessed = self.guessed_hand_offs.swap(0, Relaxed);
+        let mut limits =
+            vec![Limit::HistoryReset { count: races.resets }, Limit::GuessedHandOffs { count: guessed }];
+        limits.extend(counted.map(|(count, what)| Limit::Other { text: format!("{count} {what}") }));
+        limits
+    }
+
+    pub(crate) fn report_losses(&self) {
+        self.take_losses().into_iter().for_each(|limit| self.reporter.limit(limit));
+    }
+}
+
+impl Event<'_, '_> {
+    pub fn finish(&mut self, ending: Ending) -> u8 {
+        let detector = self.detector;
+        if let Ending::Signal { number, address, crashed: true } = ending {
+            let (thread, stack) = (self.thread_named(self.thread.id), self.present_stack());
+            detector.reporter.crash(Crash::new(
+                signal_name(number),
+                address.map(|address| address.0),
+                thread,
+                stack,
+            ));
+        }
+        detector.report_losses();
+        let threads = lock(&detector.threads).created;
+        let outcome = detector.reporter.finish(threads);
+        let error_exitcode = detector.settings.error_exitcode;
+        match ending {
+            Ending::Exit(status) => outcome.exit_status(status as u8, error_exitcode),
+            // The program has no status of its own, and a deadlock must not pass for success.
+            _ => error_exitcode.max(1),
+        }
+    }
+}

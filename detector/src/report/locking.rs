@@ -1,0 +1,82 @@
+//! Lock-order cycles, deadlocks and misuse.
+
+use locks::Cycle;
+use reports::{Finding, LockKind, Misuse, What};
+use vm::{StackId, ThreadId};
+
+use super::Step;
+use super::names::lock_mode;
+use crate::event::Event;
+use crate::sync::{Awaited, Key};
+
+/// A report of a process in which thousands of threads wait is no better for naming them all.
+const MOST_THREADS_SHOWN: usize = 64;
+
+pub(crate) struct Stuck {
+    pub thread: ThreadId,
+    pub awaited: Awaited,
+    pub stack: StackId,
+    /// The acquisitions that block it.
+    pub holders: Vec<Step>,
+}
+
+impl Event<'_, '_> {
+    pub fn report_cycle(&mut self, cycle: &Cycle) {
+        if self.thread.muted > 0 {
+            return;
+        }
+        self.with_room(|event| {
+            let mut acquisition = |thread: locks::ThreadId, hold: &locks::Hold| {
+                let step = Step { what: What::Lock, thread: ThreadId(thread.0), stack: StackId(hold.site.0) };
+                event.step_named(step).on(event.hold_named(hold))
+            };
+            let edges = cycle
+                .edges
+                .iter()
+                .map(|edge| (acquisition(edge.thread, &edge.held), acquisition(edge.thread, &edge.acquired)));
+            let finding = Finding::lock_order(edges);
+            event.publish(finding);
+        });
+    }
+
+    pub fn report_deadlock(&mut self, threads: &[Stuck]) {
+        self.with_room(|event| {
+            let (mut waits, mut acquisitions) = (Vec::new(), Vec::new());
+            for &Stuck { thread, awaited, stack, ref holders } in threads.iter().take(MOST_THREADS_SHOWN) {
+                let step = |what| event.step_named(Step { what, thread, stack });
+                waits.push(match awaited {
+                    Awaited::Thread(_) => step(What::Join),
+                    Awaited::Object(key, kind) => step(What::Wait).on(event.lock_named(key.address(), kind)),
+                    Awaited::Lock(key, kind, mode) => {
+                        let lock = event.lock_named(key.address(), kind);
+                        acquisitions
+                            .extend(holders.iter().map(|&holder| event.step_named(holder).on(lock.clone())));
+                        step(What::Wait).on(lock.with_mode(lock_mode(mode)))
+                    }
+                });
+            }
+            waits.append(&mut acquisitions);
+            let finding = Finding::deadlock(waits);
+            event.publish(match threads.len().checked_sub(MOST_THREADS_SHOWN) {
+                Some(more @ 1..) => finding.with_note(format!("{more} more threads are blocked too")),
+                _ => finding,
+            });
+        });
+    }
+
+    pub fn report_misuse(
+        &mut self,
+        class: Misuse,
+        what: What,
+        key: Key,
+        kind: LockKind,
+        earlier: Option<Step>,
+    ) {
+        self.report_once(earlier, |event| {
+            let object = event.lock_named(key.address(), kind);
+            let present = event.present(what).on(object.clone());
+            let earlier = earlier.map(|step| event.step_named(step).on(object));
+            Ok(Finding::misuse(class, [present].into_iter().chain(earlier).collect()))
+        });
+    }
+}

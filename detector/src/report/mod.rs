@@ -1,0 +1,84 @@
+//! Turns what the detector found into findings, with names for addresses, stacks and threads.
+//!
+//! Naming reads debug information, so it happens once for each pair of stacks, with the vector state saved.
+
+mod ending;
+mod locking;
+mod names;
+mod races;
+
+use reports::{CauseId, Finding, What};
+use rustc_hash::FxHashMap;
+use vm::{StackId, ThreadId, with_spare_descriptors, with_vector_state_saved};
+
+pub(crate) use locking::Stuck;
+pub(crate) use races::Later;
+
+use crate::event::Event;
+use crate::lock;
+
+/// Something that a thread did earlier.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub what: What,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+#[derive(Clone, Copy)]
+enum Verdict {
+    Reported(CauseId),
+    /// It is the C library's own business.
+    Harmless,
+    /// Both sides are generated code, which follows a memory model of its own.
+    Generated,
+    /// A filter hid it for these threads. It may pass for others.
+    Filtered([ThreadId; 2]),
+}
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    /// By the later stack and the earlier.
+    verdicts: FxHashMap<[StackId; 2], Verdict>,
+    pub findings: u64,
+    in_generated_code: u64,
+}
+
+impl Event<'_, '_> {
+    /// Reports what `judge` makes of two stacks, unless they have met before.
+    fn report_once(
+        &mut self,
+        earlier: Option<Step>,
+        judge: impl FnOnce(&mut Self) -> Result<Finding, Verdict>,
+    ) {
+        if self.thread.muted > 0 {
+            return;
+        }
+        let detector = self.detector;
+        let stacks = [self.guest.stack(), earlier.map_or(StackId::EMPTY, |step| step.stack)];
+        let threads = [self.thread.id, earlier.map_or(self.thread.id, |step| step.thread)];
+        let known = lock(&detector.seen).verdicts.get(&stacks).copied();
+        match known {
+            Some(Verdict::Reported(cause)) => return detector.reporter.repeat(cause, 1),
+            Some(Verdict::Filtered(pair)) if pair != threads => {}
+            Some(_) => return,
+            None => {}
+        }
+        let verdict = self.with_room(|event| match judge(event) {
+            Ok(finding) => event.publish(finding).map_or(Verdict::Filtered(threads), Verdict::Reported),
+            Err(verdict) => verdict,
+        });
+        let mut seen = lock(&detector.seen);
+        seen.in_generated_code += u64::from(matches!(verdict, Verdict::Generated));
+        seen.verdicts.insert(stacks, verdict);
+    }
+
+    /// Runs `work`, which may use any library and open files.
+    fn with_room<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        with_vector_state_saved(|| with_spare_descriptors(|| work(self)))
+    }
+
+    fn publish(&self, finding: Finding) -> Option<CauseId> {
+        self.detector.reporter.report(finding).inspect(|_| lock(&self.detector.seen).findings += 1)
+    }
+}

@@ -1,0 +1,118 @@
+//! Data races and uses after a `free`, and which conflicts are neither.
+
+use race::{Access, Conflict, Earlier, Kind};
+use reports::{Finding, What};
+use vm::{GuestAddr, StackFrame, StackId, ThreadId};
+
+use super::{Step, Verdict};
+use crate::classify::Class;
+use crate::event::Event;
+use crate::lock;
+
+/// The access that found a conflict.
+#[derive(Clone, Copy)]
+pub(crate) struct Later {
+    access: Access,
+    what: What,
+    class: Class,
+}
+
+fn what_of(kind: Kind, atomic: bool) -> What {
+    match (kind, atomic) {
+        (Kind::Read, false) => What::Read,
+        (Kind::Write, false) => What::Write,
+        (Kind::Read, true) => What::AtomicRead,
+        (Kind::Write, true) => What::AtomicWrite,
+    }
+}
+
+impl Later {
+    pub fn new(access: Access, class: Class) -> Self {
+        Self { access, what: what_of(access.kind, class.is_atomic()), class }
+    }
+
+    pub fn free(access: Access) -> Self {
+        Self { access, what: What::Free, class: Class::Plain }
+    }
+}
+
+impl Event<'_, '_> {
+    #[inline(never)]
+    pub fn report_conflict(&mut self, later: Later, conflict: Conflict) {
+        if self.detector.annotations.is_ignored(conflict.address) {
+            return;
+        }
+        let moment = self.detector.races.moment(conflict.epoch);
+        let what = match conflict.earlier {
+            Earlier::Plain(kind) => what_of(kind, false),
+            Earlier::Atomic(kind) => what_of(kind, true),
+            Earlier::Free => What::Free,
+        };
+        let step = Step {
+            what,
+            thread: ThreadId(moment.map_or(0, |moment| moment.thread)),
+            stack: StackId(conflict.context.0),
+        };
+        self.report_once(Some(step), |event| {
+            let instruction = event.earlier_instruction(&conflict);
+            if later.class == Class::Generated && instruction.is_some_and(|(class, _)| class == Class::Generated) {
+                return Err(Verdict::Generated);
+            }
+            if event.is_library_business(conflict.address, step.stack) {
+                return Err(Verdict::Harmless);
+            }
+            let present = event.present(later.what).at(later.access.address, later.access.size);
+            let mut earlier = event.step_named(step);
+            let recorded = u64::from(conflict.bytes.count_ones());
+            let size = instruction.map(|(_, size)| size).filter(|&size| size != 0);
+            if let Some(size) = size {
+                earlier = earlier.at(if size <= 8 { conflict.address / size * size } else { conflict.address }, size);
+            }
+            let history = lock(&event.detector.threads).record(step.thread).and_then(|record| record.history.clone());
+            if let Some(held) = history.zip(moment).and_then(|(history, moment)| history.at(moment.time)) {
+                earlier = earlier.holding(event.holds_named(&held));
+            }
+            let memory = event.memory_named(conflict.address);
+            Ok(match what {
+                What::Free => Finding::use_after_free(present, earlier, memory),
+                _ if size.is_some_and(|size| size < 4 && size < recorded) => Finding::data_race(present, earlier, memory)
+                    .with_note("the earlier thread touched several bytes of this word in a row, and the stack shown may be that of a neighbour"),
+                _ => Finding::data_race(present, earlier, memory),
+            })
+        });
+    }
+
+    /// The C library guards its own memory with locks that we do not follow.
+    fn is_library_business(&mut self, address: u64, earlier: StackId) -> bool {
+        let present = self.guest.stack();
+        (self.is_library_work(present) || self.is_library_work(earlier)) && self.is_library_memory(address)
+    }
+
+    /// Whether the library did this for its own ends, rather than the program through a hooked function.
+    fn is_library_work(&self, stack: StackId) -> bool {
+        let mut frames = self.guest.frames_of(stack).skip_while(|frame: &StackFrame| frame.is_hook);
+        frames.next().is_some_and(|frame| lock(&self.detector.modules).is_runtime(frame.pc))
+    }
+
+    fn is_library_memory(&self, address: u64) -> bool {
+        let detector = self.detector;
+        let is_data = lock(&detector.modules).is_library_data(GuestAddr(address));
+        is_data
+            || lock(&detector.threads).is_descriptor(address)
+            || detector.annotations.is_lent_to_library(address)
+            || match detector.block_at(address) {
+                Some((_, block)) => self.is_library_work(block.stack) && !self.is_handed_over(block.stack),
+                None => false,
+            }
+    }
+
+    /// Whether the library allocated a block only to give it to the program.
+    fn is_handed_over(&self, allocation: StackId) -> bool {
+        const GIVERS: [&str; 8] =
+            ["strdup", "strndup", "wcsdup", "asprintf", "vasprintf", "getline", "getdelim", "realpath"];
+        let stack = self.stack_named(allocation);
+        let entry = stack.iter().take_while(|frame| frame.runtime).last();
+        let name = entry.and_then(|frame| frame.function.as_deref()).unwrap_or_default();
+        GIVERS.iter().any(|giver| name.trim_end_matches("_chk").ends_with(giver))
+    }
+}

@@ -1,0 +1,134 @@
+//! Synchronisation objects: where each one's state is kept, and its birth and death.
+//!
+//! Invariant: an object's first bytes are marked in shadow memory, so whatever overwrites, frees or
+//! unmaps them ends its identity. Nothing that takes another lock of ours runs while one is locked.
+
+mod conditions;
+mod deadlock;
+mod locking;
+mod signals;
+
+use race::{Access, Clock, Kind};
+use reports::{LockKind, Misuse, What};
+
+pub(crate) use deadlock::{Awaited, Waits};
+pub(crate) use locking::Lock;
+pub(crate) use signals::Round;
+
+use crate::atomics::Atomic;
+use crate::classify::Class;
+use crate::event::Event;
+use crate::lock;
+use crate::report::Later;
+
+/// The smallest object that a C library has.
+const MARKED_BYTES: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    /// The C library's object at an address.
+    Native(u64),
+    /// The rest are only names, which need not be addresses, and whose memory has other uses.
+    AnnotatedLock(u64),
+    AnnotatedSemaphore(u64),
+    AnnotatedBarrier(u64),
+    HappensBefore(u64),
+    Stream(u64),
+    Library(u64),
+}
+
+impl Key {
+    pub fn address(self) -> u64 {
+        use Key::*;
+        let (Native(at)
+        | AnnotatedLock(at)
+        | AnnotatedSemaphore(at)
+        | AnnotatedBarrier(at)
+        | HappensBefore(at)
+        | Stream(at)
+        | Library(at)) = self;
+        at
+    }
+}
+
+pub(crate) enum Object {
+    Atomic(Atomic),
+    Lock(Lock),
+    Condition(conditions::Condition),
+    Barrier(signals::Barrier),
+    /// A semaphore, or anything else whose releases add up.
+    Signal(Clock),
+    Once(Clock),
+}
+
+impl Object {
+    /// How many of its bytes are marked.
+    pub fn size(&self) -> u64 {
+        if let Self::Atomic(atomic) = self { atomic.size.into() } else { MARKED_BYTES }
+    }
+}
+
+impl Event<'_, '_> {
+    /// Runs `work` on the state of an object, which is `None` at first.
+    #[inline]
+    pub fn with_object<R>(
+        &mut self,
+        key: Key,
+        work: impl FnOnce(&mut Self, &mut Option<Object>) -> R,
+    ) -> Option<R> {
+        let detector = self.detector;
+        match key {
+            Key::Native(address) => {
+                detector.objects.with(&detector.races, address, |object| work(self, object))
+            }
+            _ => Some(detector.annotations.with_object(key, |object| work(self, object))),
+        }
+    }
+
+    /// Using an object counts as reading it, which finds one that is freed or still being written.
+    #[inline]
+    pub fn touch(&mut self, key: Key) {
+        if let Key::Native(address) = key {
+            let access = Access { kind: Kind::Read, address, size: MARKED_BYTES };
+            let outcome = self.detector.races.touch_object(&self.thread.race, access);
+            for conflict in outcome.conflicts {
+                self.report_conflict(Later::new(access, Class::AtomicMove), conflict);
+            }
+        }
+    }
+
+    pub fn object_died(&mut self, object: Object) {
+        if let Object::Lock(dead) = object {
+            self.thread.held.remove(dead.id, self.thread.race.time());
+            if dead.nested {
+                lock(&self.detector.order).forget(dead.id);
+            }
+        }
+    }
+
+    pub fn replace(&mut self, key: Key, new: Option<Object>) {
+        if let Some(Some(old)) = self.with_object(key, |_, object| std::mem::replace(object, new)) {
+            self.object_died(old);
+        }
+    }
+
+    pub fn init(&mut self, key: Key, kind: LockKind, attributes: u64) {
+        let robust = attributes != 0 && attributes == self.thread.robust_attributes;
+        let made = robust.then(|| Object::Lock(Lock { robust, ..self.new_lock(key, kind) }));
+        self.replace(key, made);
+    }
+
+    pub fn destroy(&mut self, key: Key) {
+        let complaint = self.with_object(key, |event, object| match object {
+            Some(Object::Lock(lock)) => Some((Misuse::DestroyLocked, lock.kind, event.live_holder(lock)?)),
+            Some(Object::Condition(condition)) => {
+                Some((Misuse::DestroyWithWaiters, LockKind::Condition, condition.unsignalled_waiter()?))
+            }
+            _ => None,
+        });
+        if let Some((class, kind, earlier)) = complaint.flatten() {
+            self.report_misuse(class, What::Destroy, key, kind, Some(earlier));
+        }
+        self.replace(key, None);
+    }
+}

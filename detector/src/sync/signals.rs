@@ -1,0 +1,142 @@
+//! Objects that pass order on and have no owner: semaphores, barriers, once-flags and annotated pairs.
+
+use std::sync::{Arc, Mutex};
+
+use race::{Access, Clock, Kind};
+use reports::{LockKind, Misuse, What};
+
+use super::{Awaited, Key, Object};
+use crate::event::Event;
+use crate::lock;
+
+/// Each round has a clock of its own, or a quick thread's next round would order a slow one's last.
+#[derive(Default)]
+pub(crate) struct Barrier {
+    /// Zero if unknown; then there is one endless round.
+    count: u32,
+    arrived: u32,
+    round: Arc<Mutex<Round>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Round {
+    clock: Clock,
+    is_over: bool,
+}
+
+impl Event<'_, '_> {
+    pub fn signal(&mut self, key: Key) {
+        self.touch(key);
+        self.with_object(key, |event, object| {
+            if !matches!(object, Some(Object::Signal(_))) {
+                *object = Some(Object::Signal(Clock::default()));
+            }
+            if let Some(Object::Signal(clock)) = object {
+                event.release(clock);
+            }
+        });
+    }
+
+    pub fn receive(&mut self, key: Key) {
+        self.with_object(key, |event, object| {
+            if let Some(Object::Signal(clock) | Object::Once(clock)) = object {
+                event.acquire(clock);
+            }
+        });
+    }
+
+    pub fn begin_once(&mut self, address: u64) {
+        let is_new =
+            self.with_object(Key::Native(address), |_, object| !matches!(object, Some(Object::Once(_))));
+        let is_inner = || {
+            vm::with_vector_state_saved(|| {
+                lock(&self.detector.modules).is_library_lock(vm::GuestAddr(address))
+            })
+        };
+        if is_new == Some(true) && is_inner() {
+            return;
+        }
+        self.with_object(Key::Native(address), |_, object| {
+            if !matches!(object, Some(Object::Once(_))) {
+                *object = Some(Object::Once(Clock::default()));
+            }
+        });
+        self.touch(Key::Native(address));
+    }
+
+    /// The library's store to a once-flag is the moment when its function has run.
+    pub fn library_touches_object(&mut self, access: Access) {
+        let detector = self.detector;
+        detector.objects.each(&detector.races, access.address..access.address + 1, |_, object| {
+            if let (Object::Once(clock), Kind::Write) = (object, access.kind) {
+                self.release(clock);
+            }
+        });
+    }
+
+    /// Whoever opens a library that is loaded already relies on its constructors having run.
+    pub fn opened_library(&mut self, handle: u64) {
+        self.with_object(Key::Library(handle), |event, object| match object {
+            Some(Object::Signal(clock)) => event.acquire(clock),
+            _ => {
+                let mut clock = Clock::default();
+                event.release(&mut clock);
+                *object = Some(Object::Signal(clock));
+            }
+        });
+    }
+
+    pub fn init_barrier(&mut self, key: Key, count: u32) {
+        if count == 0 {
+            self.report_misuse(Misuse::BarrierZeroCount, What::Init, key, LockKind::Barrier, None);
+        }
+        let count = if self.is_shared_with_processes(key) { 0 } else { count };
+        self.replace(key, Some(Object::Barrier(Barrier { count, ..Barrier::default() })));
+    }
+
+    pub fn resize_barrier(&mut self, key: Key, count: u32) {
+        self.with_object(key, |_, object| {
+            if let Some(Object::Barrier(barrier)) = object {
+                barrier.count = count;
+                barrier.end_round_if_full();
+            }
+        });
+    }
+
+    pub fn arrive(&mut self, key: Key) {
+        self.thread.awaits = Some(Awaited::Object(key, LockKind::Barrier));
+        self.touch(key);
+        self.with_object(key, |event, object| {
+            if !matches!(object, Some(Object::Barrier(_))) {
+                *object = Some(Object::Barrier(Barrier::default()));
+            }
+            if let Some(Object::Barrier(barrier)) = object {
+                event.release(&mut lock(&barrier.round).clock);
+                event.thread.barrier_round = Some(barrier.round.clone());
+                barrier.arrived = barrier.arrived.saturating_add(1);
+                barrier.end_round_if_full();
+            }
+        });
+    }
+
+    #[inline(never)]
+    pub fn leave_annotated_barrier(&mut self) {
+        if self.thread.barrier_round.as_ref().is_none_or(|round| lock(round).is_over) {
+            self.thread.in_annotated_barrier = false;
+            self.depart();
+        }
+    }
+
+    pub fn depart(&mut self) {
+        self.thread.barrier_round.take().inspect(|round| self.acquire(&lock(round).clock));
+    }
+}
+
+impl Barrier {
+    fn end_round_if_full(&mut self) {
+        if self.count != 0 && self.arrived >= self.count {
+            lock(&self.round).is_over = true;
+            *self = Self { count: self.count, ..Self::default() };
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Threads: the state that each carries, what reports say of them, and creation, exit and join.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use locks::{Held, History};
+use race::{Access, Clock, Kind};
+use rustc_hash::FxHashMap;
+use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
+
+use crate::classify::Class;
+use crate::event::Event;
+use crate::sync::{Awaited, Round};
+use crate::{Detector, lock};
+
+/// For how many ended threads a report can still say which locks they held.
+const REMEMBERED_HISTORIES: usize = 1024;
+/// More than a C library's thread descriptor, which lies above the thread pointer.
+const DESCRIPTOR_SIZE: u64 = 2560;
+/// Static thread-local storage lies between a stack and a thread pointer that is no further off than this.
+const LARGEST_TLS: u64 = 64 << 20;
+const LONGEST_NAME: u64 = 256;
+
+pub struct Thread {
+    pub(crate) id: ThreadId,
+    pub(crate) race: race::Thread,
+    pub(crate) held: Held,
+    /// Counts the threads that this one has created or joined.
+    pub(crate) segment: u32,
+    /// It has taken one lock under another, so any lock that it lets go may be in the lock order.
+    pub(crate) has_nested: bool,
+    /// The start function that was given to a creation under way.
+    pub(crate) starting: Option<GuestAddr>,
+    /// What the hooked call that it is in may block on, and whether other threads have been told.
+    pub(crate) awaits: Option<Awaited>,
+    pub(crate) is_waiting: bool,
+    pub(crate) barrier_round: Option<Arc<Mutex<Round>>>,
+    /// The latest attributes that were made robust.
+    pub(crate) robust_attributes: u64,
+    /// See [`Event::finish_acquire`].
+    pub(crate) unacquired: Option<Access>,
+    /// Of the annotated acquisition under way.
+    pub(crate) annotated_attempt: locks::Attempt,
+    pub(crate) in_annotated_barrier: bool,
+    /// How many regions it is in where findings are not wanted.
+    pub(crate) muted: u32,
+    /// A `vfork` child runs on this state.
+    pub(crate) lends_memory: bool,
+    /// Set if no hooked function made the thread, so that only this word tells of its end.
+    exit_word: Option<GuestAddr>,
+}
+
+/// Where a thread stands among creations and joins, the only order that no schedule can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub thread: ThreadId,
+    pub segment: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Record {
+    pub name: Option<String>,
+    pub start: Option<GuestAddr>,
+    pub created: Option<(Stamp, StackId)>,
+    joined: Option<Stamp>,
+    pub history: Option<History>,
+    last_clock: Option<Arc<Clock>>,
+}
+
+pub(crate) struct Place {
+    pub stack: Range<u64>,
+    pub pointer: GuestAddr,
+}
+
+impl Place {
+    pub fn thread_local(&self) -> Range<u64> {
+        let above = self.pointer.0.checked_sub(self.stack.end).is_some_and(|gap| gap < LARGEST_TLS);
+        if above {
+            self.stack.end..self.pointer.0
+        } else {
+            self.pointer.0.saturating_sub(4096)..self.pointer.0
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    records: FxHashMap<ThreadId, Record>,
+    pub live: FxHashMap<ThreadId, Place>,
+    /// A `pthread_t` is the thread's pointer.
+    by_pointer: std::collections::BTreeMap<GuestAddr, ThreadId>,
+    ended: VecDeque<ThreadId>,
+    pub created: u32,
+}
+
+impl Threads {
+    pub fn record(&self, id: ThreadId) -> Option<&Record> {
+        self.records.get(&id)
+    }
+
+    pub fn keep_only(&mut self, id: ThreadId) {
+        self.live.retain(|&live, _| live == id);
+        self.created = 1;
+    }
+
+    pub fn set_pointer(&mut self, id: ThreadId, pointer: GuestAddr) {
+        if let Some(place) = self.live.get_mut(&id) {
+            place.pointer = pointer;
+            self.by_pointer.insert(pointer, id);
+        }
+    }
+
+    /// Whether `address` is in the C library's descriptor of a thread, live or ended.
+    pub fn is_descriptor(&self, address: u64) -> bool {
+        self.by_pointer
+            .range(..=GuestAddr(address))
+            .next_back()
+            .is_some_and(|(start, _)| address - start.0 < DESCRIPTOR_SIZE)
+    }
+
+    pub fn forget_pointers(&mut self, range: &Range<u64>) {
+        self.by_pointer.extract_if(GuestAddr(range.start)..GuestAddr(range.end), |_, _| true).for_each(drop);
+    }
+
+    /// Whether joins up from `a`, then creations down to `b`, put one after the other.
+    fn precedes(&self, a: Stamp, b: Stamp) -> bool {
+        let chain = |from, step: fn(&Record) -> Option<Stamp>| {
+            std::iter::successors(Some(from), move |at: &Stamp| step(self.record(at.thread)?)).take(64)
+        };
+        let origins = chain(b, |record| record.created.map(|(stamp, _)| stamp));
+        chain(a, |record| record.joined)
+            .any(|up| origins.clone().any(|down| up.thread == down.thread && up.segment <= down.segment))
+    }
+
+    pub fn are_concurrent(&self, a: Stamp, b: Stamp) -> bool {
+        !self.precedes(a, b) && !self.precedes(b, a)
+    }
+}
+
+impl Detector {
+    pub(crate) fn first_thread(&self, main: &NewThread) -> Thread {
+        self.add_thread(main, None, Record::default())
+    }
+
+    fn add_thread(&self, new: &NewThread, parent: Option<&mut race::Thread>, record: Record) -> Thread {
+        let race = self.races.spawn(new.id.0, parent).expect("no address space is left for a thread's clock");
+        let (held, mut threads) = (Held::new(), lock(&self.threads));
+        let exit_word = Some(new.exit_word).filter(|word| record.start.is_none() && !word.is_null());
+        threads.records.insert(new.id, Record { history: Some(held.history()), ..record });
+        let stack = new.stack_bottom.unwrap_or(new.stack_pointer).0..new.stack_pointer.0;
+        threads.live.insert(new.id, Place { stack, pointer: GuestAddr(0) });
+        threads.set_pointer(new.id, new.thread_pointer);
+        threads.created += 1;
+        Thread {
+            id: new.id,
+            race,
+            held,
+            segment: 0,
+            has_nested: false,
+            starting: None,
+            awaits: None,
+            is_waiting: false,
+            barrier_round: None,
+            robust_attributes: 0,
+            unacquired: None,
+            annotated_attempt: locks::Attempt::Blocking,
+            in_annotated_barrier: false,
+            muted: 0,
+            lends_memory: false,
+            exit_word,
+        }
+    }
+}
+
+impl Thread {
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp { thread: self.id, segment: self.segment }
+    }
+
+    fn next_segment(&mut self) {
+        self.segment = self.segment.saturating_add(1);
+        self.held.stamp_changed();
+    }
+}
+
+impl Event<'_, '_> {
+    pub fn spawn(&mut self, child: &NewThread) -> Thread {
+        self.detector.threaded.store(true, Relaxed);
+        let created = Some((self.thread.stamp(), self.guest.stack()));
+        self.thread.next_segment();
+        let record = Record { start: self.thread.starting, created, ..Record::default() };
+        self.detector.add_thread(child, Some(&mut self.thread.race), record)
+    }
+
+    pub fn exit(&mut self) {
+        let (detector, id) = (self.detector, self.thread.id);
+        self.abandon_locks();
+        // The main thread's stack holds the arguments and the environment, and is never reused.
+        let place = lock(&detector.threads).live.remove(&id).filter(|_| id != ThreadId(1));
+        if let Some(place) = place {
+            let local = place.thread_local();
+            self.discard(
+                place.stack.start..if local.start == place.stack.end { local.end } else { place.stack.end },
+            );
+        }
+        if let Some(word) = self.thread.exit_word {
+            self.atomic(Access { kind: Kind::Write, address: word.0, size: 4 }, Class::AtomicMove);
+        }
+        let last_clock = detector.races.exit(&mut self.thread.race);
+        let mut threads = lock(&detector.threads);
+        threads.records.entry(id).or_default().last_clock = Some(last_clock);
+        threads.ended.push_back(id);
+        if threads.ended.len() > REMEMBERED_HISTORIES
+            && let Some(oldest) = threads.ended.pop_front()
+        {
+            threads.records.entry(oldest).or_default().history = None;
+        }
+    }
+
+    /// Returns the number of the thread to be joined, or zero. By the call's end its pointer may be another's.
+    pub fn begin_join(&mut self, pointer: GuestAddr) -> u64 {
+        let target = lock(&self.detector.threads).by_pointer.get(&pointer).copied();
+        self.thread.awaits = target.map(Awaited::Thread);
+        target.map_or(0, |id| id.0.into())
+    }
+
+    pub fn joined(&mut self, target: u64) {
+        self.thread.next_segment();
+        if let Some(record) = lock(&self.detector.threads).records.get_mut(&ThreadId(target as u32)) {
+            record.joined = Some(self.thread.stamp());
+            record.last_clock.take().inspect(|clock| self.thread.race.acquire(clock));
+        }
+    }
+
+    /// Names the thread with this pointer, or else this one.
+    pub fn name_thread(&mut self, pointer: Option<GuestAddr>, name: GuestAddr) {
+        let Ok(name) = memory::read_string(name, LONGEST_NAME) else { return };
+        let mut threads = lock(&self.detector.threads);
+        let id = pointer.map_or(Some(self.thread.id), |pointer| threads.by_pointer.get(&pointer).copied());
+        if let Some(record) = id.and_then(|id| threads.records.get_mut(&id)) {
+            record.name = Some(reports::text_from_bytes(name.as_encoded_bytes()));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The detector as the engine sees it. Each method only routes an event to the module that knows it.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use iced_x86::IcedError;
+use iced_x86::code_asm::{CodeAssembler, CodeLabel};
+use race::emit::{Emitter, Host, Width};
+use reports::{Limit, text_from_bytes};
+use serde::{Deserialize, Serialize};
+use vm::{
+    Access, AccessKind, Call, CodeAddr, Ending, Guest, GuestAddr, Hook, Mapping, NewThread, Operand,
+    Routines, Shortfall, SystemCall, TOOL_WORDS, Tool, Watch, with_spare_descriptors,
+};
+use wildmatch::WildMatch;
+
+use crate::access::race_kind;
+use crate::classify::Class;
+use crate::threads::Thread;
+use crate::{Detector, lock};
+
+/// What the user chose, beyond the reports. It is carried over `exec`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// The status for a run with findings, or 0 to keep the program's own.
+    pub error_exitcode: u8,
+    /// Globs on the path or the name of programs that children run natively.
+    pub skip_children: Vec<String>,
+}
+
+impl Settings {
+    /// Splits what [`Tool::handover`] made into the settings and the reporter's part.
+    pub fn from_handover(handover: &OsStr) -> Option<(Self, String)> {
+        serde_json::from_str(handover.to_str()?).ok()
+    }
+
+    fn skips(&self, program: &Path) -> bool {
+        let names =
+            [program.as_os_str(), program.file_name().unwrap_or_default()].map(OsStr::to_string_lossy);
+        self.skip_children.iter().any(|glob| names.iter().any(|name| WildMatch::new(glob).matches(name)))
+    }
+}
+
+/// The emitted half of the race check.
+pub(crate) struct Checks {
+    emitter: Emitter,
+    /// By kind, then by width.
+    routines: [[CodeAddr; Width::ALL.len()]; 2],
+}
+
+impl Tool for Detector {
+    type Thread = Thread;
+
+    fn spawn(&self, parent: Option<(&mut Thread, &mut Guest)>, child: &NewThread) -> Thread {
+        match parent {
+            Some((parent, guest)) => self.handle(parent, guest, |event| event.spawn(child)),
+            None => self.first_thread(child),
+        }
+    }
+
+    fn exit(&self, thread: &mut Thread, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.exit());
+    }
+
+    fn finish(&self, thread: &mut Thread, ending: Ending, guest: &mut Guest) -> i32 {
+        with_spare_descriptors(|| self.handle(thread, guest, |event| event.finish(ending))).into()
+    }
+
+    fn forking(&self, _: &mut Thread) {
+        with_spare_descriptors(|| self.reporter.before_fork());
+    }
+
+    fn forked(&self, thread: &mut Thread) {
+        self.reporter.after_fork();
+        self.take_losses();
+        lock(&self.threads).keep_only(thread.id);
+        lock(&self.waits).clear();
+        if self.threaded.swap(false, Relaxed) {
+            self.races.reset();
+            self.races.resume(&mut thread.race);
+        }
+    }
+
+    fn handover(&self, thread: &mut Thread, program: &Path) -> Option<OsString> {
+        if self.settings.skips(program) {
+            return None;
+        }
+        if !thread.lends_memory {
+            self.report_losses();
+        }
+        let state = (&self.settings, with_spare_descriptors(|| self.reporter.handover()));
+        serde_json::to_string(&state).ok().map(OsString::from)
+    }
+
+    fn lend_memory(&self, thread: &mut Thread, lent: bool) {
+        thread.lends_memory = lent;
+    }
+
+    fn resume(&self, thread: &mut Thread) {
+        self.races.resume(&mut thread.race);
+    }
+
+    fn paused(&self, _: &mut Thread) {
+        self.races.tidy();
+    }
+
+    fn blocking(&self, thread: &mut Thread, word: GuestAddr, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.blocking(word));
+    }
+
+    fn stalled(&self, thread: &mut Thread, has_handlers: bool, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.stalled(has_handlers));
+    }
+
+    fn shortfall(&self, shortfall: Shortfall) {
+        self.reporter.limit(match shortfall {
+            Shortfall::UnknownSyscall(number) => Limit::UnknownSystemCall { number },
+            Shortfall::RanNatively(path) => {
+                Limit::RanNatively { path: text_from_bytes(path.as_encoded_bytes()) }
+            }
+            Shortfall::Refused(what) => Limit::Other { text: format!("the program was refused {what}") },
+            Shortfall::StacksCutShort => Limit::Other {
+                text: "there were too many different stacks, so some earlier ones have one frame".into(),
+            },
+        });
+    }
+
+    fn mapped(&self, _: &mut Thread, mapping: &Mapping, _: &mut Guest) {
+        if let Some((path, offset)) = mapping.code_file {
+            lock(&self.modules).add(path, offset, mapping.range.clone(), &self.reporter);
+        }
+    }
+
+    fn unmapped(&self, thread: &mut Thread, range: Range<GuestAddr>, guest: &mut Guest) {
+        lock(&self.modules).remove(&range);
+        lock(&self.threads).forget_pointers(&(range.start.0..range.end.0));
+        self.handle(thread, guest, |event| event.discard(range.start.0..range.end.0));
+    }
+
+    #[inline]
+    fn words(thread: &Thread) -> [u64; TOOL_WORDS] {
+        thread.race.words()
+    }
+
+    fn emit_routines(&mut self, routines: &mut Routines) -> Result<(), IcedError> {
+        let words = std::array::from_fn(vm::tool_word);
+        let emitter =
+            self.races.emitter(Host { words, context: routines.stack().0, slow_path: routines.access().0 });
+        let mut table = [[CodeAddr::default(); Width::ALL.len()]; 2];
+        for kind in [race::Kind::Read, race::Kind::Write] {
+            for width in Width::ALL.into_iter().rev() {
+                let any = table[kind as usize][Width::Any as usize].0;
+                table[kind as usize][width as usize] =
+                    routines.add(|asm| emitter.routine(asm, kind, width, any))?;
+            }
+        }
+        self.checks = Some(Checks { emitter, routines: table });
+        Ok(())
+    }
+
+    fn watches_memory(&self) -> bool {
+        self.is_threaded()
+    }
+
+    fn watch(&self, operand: &Operand) -> Watch {
+        lock(&self.modules).watch(operand)
+    }
+
+    fn emit_check(
+        &self,
+        asm: &mut CodeAssembler,
+        kind: AccessKind,
+        size: u16,
+        miss: CodeLabel,
+    ) -> Result<Option<CodeAddr>, IcedError> {
+        let Some(checks) = &self.checks else { return asm.jmp(miss).map(|()| None) };
+        checks.emitter.inline(asm, race_kind(kind), size, miss)?;
+        Ok(Some(checks.routines[race_kind(kind) as usize][Width::of(size) as usize]))
+    }
+
+    #[inline]
+    fn access(&self, thread: &mut Thread, access: Access, guest: &mut Guest) {
+        let Access { kind, address, size, tag } = access;
+        let access = race::Access { kind: race_kind(kind), address: address.0, size };
+        self.handle(thread, guest, |event| event.instruction(access, Class::from_tag(tag)));
+    }
+
+    fn follows_abi(&self, pc: GuestAddr) -> bool {
+        lock(&self.modules).has_unwind_information(pc)
+    }
+
+    fn hook(&self, pc: GuestAddr) -> Option<Hook> {
+        lock(&self.modules).function_at(pc)?.hook(self.is_threaded())
+    }
+
+    #[inline]
+    fn enter(&self, thread: &mut Thread, call: &mut Call, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.enter(call));
+    }
+
+    #[inline]
+    fn leave(&self, thread: &mut Thread, call: &Call, result: Option<u64>, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.leave(call, result));
+    }
+
+    fn before_syscall(&self, thread: &mut Thread, call: &SystemCall, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.before_syscall(call));
+    }
+
+    fn after_syscall(&self, thread: &mut Thread, call: &SystemCall, result: i64, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.after_syscall(call, result));
+    }
+
+    fn client_request(&self, thread: &mut Thread, request: [u64; 6], guest: &mut Guest) -> Option<u64> {
+        self.handle(thread, guest, |event| event.client_request(request))
+    }
+}

@@ -1,0 +1,57 @@
+//! The atomic accesses to one location, which race with plain ones but not with each other.
+
+use smallvec::SmallVec;
+
+use crate::check::{Access, Earlier, Outcome};
+use crate::record::{Context, Kind, Record};
+use crate::{Races, Thread};
+
+/// Invariant: each access is kept until one that is ordered after it, and conflicts with as much, is.
+#[derive(Debug, Default)]
+pub struct AtomicHistory {
+    /// "More" marks a write.
+    records: SmallVec<[Record; 2]>,
+    generation: u32,
+}
+
+fn kind_of(record: Record) -> Kind {
+    if record.more() { Kind::Write } else { Kind::Read }
+}
+
+impl Races {
+    #[inline]
+    pub fn record_atomic(&self, thread: &Thread, history: &mut AtomicHistory, kind: Kind, context: Context) {
+        let generation = self.generation.load(std::sync::atomic::Ordering::Relaxed);
+        if std::mem::replace(&mut history.generation, generation) != generation {
+            history.records.clear();
+        }
+        if !thread.ignores(kind) {
+            let weaker = |record: Record| kind == Kind::Write || kind_of(record) == Kind::Read;
+            history.records.retain(|record| !(weaker(*record) && thread.knows(record.epoch())));
+            history.records.push(Record::new(thread.epoch, 0, context).with_more(kind == Kind::Write));
+        }
+    }
+
+    /// Adds the conflicts of a plain access with the atomic ones at `address`.
+    pub fn compare_atomic(
+        &self,
+        thread: &Thread,
+        history: &AtomicHistory,
+        address: u64,
+        access: Access,
+        outcome: &mut Outcome,
+    ) {
+        if history.generation != self.generation.load(std::sync::atomic::Ordering::Relaxed)
+            || thread.ignores(access.kind)
+        {
+            return;
+        }
+        let first = address.max(access.address);
+        for &record in &history.records {
+            if (access.kind == Kind::Write || kind_of(record) == Kind::Write) && !thread.knows(record.epoch())
+            {
+                outcome.add(Earlier::Atomic(kind_of(record)), record, first & !7, 1 << (first % 8));
+            }
+        }
+    }
+}

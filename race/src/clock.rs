@@ -1,0 +1,29 @@
+//! The vector clock of a synchronisation object: all that its releasers knew.
+
+use smallvec::SmallVec;
+
+use crate::mapping::LANES;
+
+/// By slot, the latest epoch that is ordered before whoever acquires this.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    pub(crate) entries: SmallVec<[[u32; LANES]; 2]>,
+    pub(crate) generation: u32,
+}
+
+impl Clock {
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// Adds what `other` has. Whichever is from before a reset counts as empty.
+    pub fn join(&mut self, other: &Self) {
+        if other.generation > self.generation {
+            self.clone_from(other);
+        } else if other.generation == self.generation {
+            self.entries.resize(self.entries.len().max(other.entries.len()), [0; LANES]);
+            let pairs = self.entries.as_flattened_mut().iter_mut().zip(other.entries.as_flattened());
+            pairs.for_each(|(own, &theirs)| *own = theirs.max(*own));
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! The emitted check and update of one granule: the twin of `Races::update`, short of making a set.
+//!
+//! In: the cell in `r15`, and the access's bytes, shifted to their place in a record, in `rbx`.
+//! Uses `rsi` for the first record of the access's kind, `rdi` for what must go second (or zero), and
+//! `rcx` for the thread's memory; clobbers `rax` and `rdx`. Stores nothing on a path to `rust`.
+
+use iced_x86::code_asm::*;
+
+use super::{EPOCH, Emitted, Emitter, MEMORY, Width};
+use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOTS};
+use crate::shadow::{TO_SECOND, position};
+use crate::thread::{MEMO, MEMO_ENTRIES};
+
+const SLOT_MASK: u32 = SLOTS as u32 - 1;
+
+#[derive(Clone, Copy)]
+enum At {
+    HasSecond,
+    OtherKind,
+    OtherUnordered,
+    OtherSecond,
+    OtherHasSecond,
+    OwnKind,
+    OwnUnordered,
+    SameEpoch,
+    Keep,
+    Replace,
+    Store,
+}
+
+pub(super) struct Granule<'a> {
+    emitter: &'a Emitter,
+    kind: Kind,
+    width: Width,
+    /// How many words the routine has pushed.
+    pushed: usize,
+    labels: [CodeLabel; At::Store as usize + 1],
+    done: CodeLabel,
+    rust: CodeLabel,
+}
+
+impl<'a> Granule<'a> {
+    pub fn new(
+        asm: &mut CodeAssembler,
+        emitter: &'a Emitter,
+        kind: Kind,
+        width: Width,
+        pushed: usize,
+        [done, rust]: [CodeLabel; 2],
+    ) -> Self {
+        Self { emitter, kind, width, pushed, labels: std::array::from_fn(|_| asm.create_label()), done, rust }
+    }
+
+    fn to(&self, at: At) -> CodeLabel {
+        self.labels[at as usize]
+    }
+
+    fn here(&self, asm: &mut CodeAssembler, at: At) -> Emitted {
+        bind(asm, self.to(at))
+    }
+
+    fn first(&self, kind: Kind) -> AsmMemoryOperand {
+        r15 + position(kind) as i32 * 8
+    }
+
+    fn second(&self, kind: Kind) -> AsmMemoryOperand {
+        r15 + (position(kind) as i32 * 8 + TO_SECOND)
+    }
+
+    fn epoch(&self) -> AsmMemoryOperand {
+        self.emitter.host.words[EPOCH]
+    }
+
+    /// Falls through to `done` once the access is recorded.
+    pub fn hot(&self, asm: &mut CodeAssembler) -> Emitted {
+        asm.mov(rsi, self.first(self.kind))?;
+        if self.width == Width::Any {
+            self.done_if_covered(asm, rsi, esi)?;
+        }
+        asm.mov(rcx, self.emitter.host.words[MEMORY])?;
+        asm.xor(edi, edi)?;
+        asm.bt(rsi, MORE_BIT)?;
+        asm.jc(self.to(At::HasSecond))?;
+
+        self.here(asm, At::OtherKind)?;
+        asm.mov(rdx, self.first(self.kind.other()))?;
+        unless_ordered(asm, edx, self.to(At::OtherUnordered))?;
+        self.here(asm, At::OtherSecond)?;
+        asm.bt(rdx, MORE_BIT)?;
+        asm.jc(self.to(At::OtherHasSecond))?;
+
+        self.here(asm, At::OwnKind)?;
+        asm.cmp(esi, self.epoch())?;
+        asm.je(self.to(At::SameEpoch))?;
+        unless_ordered(asm, esi, self.to(At::OwnUnordered))?;
+        if self.width != Width::Eight {
+            trim(asm, rsi)?;
+            asm.jnz(self.to(At::Keep))?;
+        }
+
+        self.here(asm, At::Replace)?;
+        self.new_record(asm)?;
+        self.here(asm, At::Store)?;
+        let alone = asm.create_label();
+        asm.test(rdi, rdi)?;
+        asm.jz(alone)?;
+        asm.mov(self.second(self.kind), rdi)?;
+        asm.bts(rax, MORE_BIT)?;
+        bind(asm, alone)?;
+        asm.mov(self.first(self.kind), rax)
+    }
+
+    pub fn cold(&self, asm: &mut CodeAssembler) -> Emitted {
+        self.here(asm, At::OtherUnordered)?;
+        self.rust_if_overlapping(asm, rdx)?;
+        asm.jmp(self.to(At::OtherSecond))?;
+
+        self.here(asm, At::OtherHasSecond)?;
+        asm.mov(rdx, self.second(self.kind.other()))?;
+        asm.test(rdx, rbx)?;
+        asm.jz(self.to(At::OwnKind))?;
+        unless_ordered(asm, edx, self.rust)?;
+        asm.jmp(self.to(At::OwnKind))?;
+
+        self.here(asm, At::OwnUnordered)?;
+        if self.kind == Kind::Write {
+            self.rust_if_overlapping(asm, rsi)?;
+        }
+        self.keep(asm)?;
+        self.same_epoch(asm)?;
+        self.has_second(asm)
+    }
+
+    /// The first record still matters, and has to move to second place.
+    fn keep(&self, asm: &mut CodeAssembler) -> Emitted {
+        let taken = asm.create_label();
+        self.here(asm, At::Keep)?;
+        asm.btr(rsi, MORE_BIT)?;
+        asm.test(rdi, rdi)?;
+        asm.jnz(taken)?;
+        asm.mov(rdi, rsi)?;
+        asm.jmp(self.to(At::Replace))?;
+        // Unless all that is left of it is what it claimed for the second.
+        bind(asm, taken)?;
+        asm.cmp(esi, edi)?;
+        asm.jne(self.rust)?;
+        asm.mov(rax, rdi)?;
+        asm.not(rax)?;
+        asm.and(rax, rsi)?;
+        test_bytes(asm)?;
+        asm.jnz(self.rust)?;
+        asm.jmp(self.to(At::Replace))
+    }
+
+    /// The first record is of this epoch, for other bytes.
+    fn same_epoch(&self, asm: &mut CodeAssembler) -> Emitted {
+        let extend = asm.create_label();
+        self.here(asm, At::SameEpoch)?;
+        if self.width == Width::Eight {
+            return asm.jmp(self.to(At::Replace));
+        }
+        if !matches!(self.width, Width::One) {
+            asm.mov(rdx, rsi)?;
+            trim(asm, rdx)?;
+            asm.jz(self.to(At::Replace))?;
+        }
+        if self.width == Width::Four {
+            self.new_record(asm)?;
+            asm.mov(rdx, rax)?;
+            asm.xor(rdx, rsi)?;
+            asm.shr(rdx, CONTEXT_SHIFT)?;
+            asm.jz(extend)?;
+            asm.test(rdi, rdi)?;
+            asm.jnz(self.rust)?;
+            asm.mov(rdi, rax)?;
+        }
+        bind(asm, extend)?;
+        asm.mov(rax, rsi)?;
+        asm.or(rax, rbx)?;
+        asm.btr(rax, MORE_BIT)?;
+        asm.jmp(self.to(At::Store))
+    }
+
+    /// Works out what is left of the second record.
+    fn has_second(&self, asm: &mut CodeAssembler) -> Emitted {
+        let [not_own, stays] = std::array::from_fn(|_| asm.create_label());
+        let next = self.to(At::OtherKind);
+        self.here(asm, At::HasSecond)?;
+        asm.mov(rdi, self.second(self.kind))?;
+        asm.cmp(edi, self.epoch())?;
+        asm.jne(not_own)?;
+        self.done_if_has_bytes(asm, rdi)?;
+        asm.jmp(next)?;
+
+        bind(asm, not_own)?;
+        unless_ordered(asm, edi, stays)?;
+        trim(asm, rdi)?;
+        asm.jnz(next)?;
+        asm.xor(edi, edi)?;
+        asm.jmp(next)?;
+
+        bind(asm, stays)?;
+        if self.kind == Kind::Write {
+            self.rust_if_overlapping(asm, rdi)?;
+            return asm.jmp(next);
+        }
+        asm.test(edi, SLOT_MASK)?;
+        asm.jnz(next)?;
+        self.recall(asm)
+    }
+
+    /// Looks the set up in the thread's memo.
+    fn recall(&self, asm: &mut CodeAssembler) -> Emitted {
+        let unknown = asm.create_label();
+        asm.mov(rax, rdi)?;
+        asm.shr(rax, CONTEXT_SHIFT - 1)?;
+        asm.and(eax, (MEMO_ENTRIES as u32 - 1) * 2)?;
+        asm.cmp(rdi, rcx + rax * 8 + MEMO as i32)?;
+        asm.jne(unknown)?;
+        asm.mov(rdx, rcx + rax * 8 + (MEMO as i32 + 8))?;
+        asm.cmp(edx, self.epoch())?;
+        asm.jne(unknown)?;
+        asm.mov(rax, rdx)?;
+        asm.not(rax)?;
+        asm.test(rax, rbx)?;
+        asm.jnz(unknown)?;
+        if self.emitter.serial {
+            // One reminder may replace another. A real record has to join the set first.
+            asm.shr(rsi, CONTEXT_SHIFT)?;
+            asm.jnz(self.rust)?;
+            asm.mov(self.first(Kind::Read), rdx)?;
+        }
+        asm.jmp(self.done)?;
+
+        // Behind a reminder the set may well have this read, and only Rust can look.
+        bind(asm, unknown)?;
+        asm.mov(rax, rsi)?;
+        asm.shr(rax, CONTEXT_SHIFT)?;
+        asm.jz(self.rust)?;
+        asm.jmp(self.to(At::OtherKind))
+    }
+
+    /// Puts this access's record in `rax`. Clobbers `rcx` and `rdx`.
+    fn new_record(&self, asm: &mut CodeAssembler) -> Emitted {
+        let known = asm.create_label();
+        if self.width == Width::Any {
+            asm.mov(rax, rbp)?;
+            asm.test(rax, rax)?;
+            asm.jnz(known)?;
+        }
+        asm.mov(eax, rsp + (self.pushed as i32 + 1) * 8)?;
+        asm.call(self.emitter.host.context)?;
+        asm.shl(rax, CONTEXT_SHIFT)?;
+        asm.jz(self.rust)?;
+        asm.or(rax, self.epoch())?;
+        if self.width == Width::Any {
+            asm.mov(rbp, rax)?;
+        }
+        bind(asm, known)?;
+        asm.or(rax, rbx)
+    }
+
+    fn done_if_covered(
+        &self,
+        asm: &mut CodeAssembler,
+        record: AsmRegister64,
+        epoch: AsmRegister32,
+    ) -> Emitted {
+        let another = asm.create_label();
+        asm.cmp(epoch, self.epoch())?;
+        asm.jne(another)?;
+        self.done_if_has_bytes(asm, record)?;
+        bind(asm, another)
+    }
+
+    fn done_if_has_bytes(&self, asm: &mut CodeAssembler, record: AsmRegister64) -> Emitted {
+        asm.mov(rax, record)?;
+        asm.not(rax)?;
+        asm.test(rax, rbx)?;
+        asm.jz(self.done)
+    }
+
+    fn rust_if_overlapping(&self, asm: &mut CodeAssembler, record: AsmRegister64) -> Emitted {
+        asm.test(record, rbx)?;
+        asm.jnz(self.rust)
+    }
+}
+
+/// An instruction can carry only one label, so each gets an empty one of its own.
+fn bind(asm: &mut CodeAssembler, mut label: CodeLabel) -> Emitted {
+    asm.set_label(&mut label)?;
+    asm.zero_bytes()
+}
+
+fn unless_ordered(asm: &mut CodeAssembler, epoch: AsmRegister32, otherwise: CodeLabel) -> Emitted {
+    asm.mov(eax, epoch)?;
+    asm.and(eax, SLOT_MASK)?;
+    asm.cmp(epoch, rcx + rax * 4)?;
+    asm.ja(otherwise)
+}
+
+/// Takes the access's bytes out of a record, and sets the zero flag if none are left.
+fn trim(asm: &mut CodeAssembler, record: AsmRegister64) -> Emitted {
+    asm.mov(rax, rbx)?;
+    asm.not(rax)?;
+    asm.and(rax, record)?;
+    asm.mov(record, rax)?;
+    test_bytes(asm)
+}
+
+/// Sets the zero flag if the record in `rax`, which is lost, has no bytes.
+fn test_bytes(asm: &mut CodeAssembler) -> Emitted {
+    asm.shr(rax, BYTES_SHIFT)?;
+    asm.test(al, al)
+}

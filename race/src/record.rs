@@ -1,0 +1,162 @@
+//! One access to some bytes of an 8-byte granule, in one word.
+//!
+//! | Bits | 0-13 | 14-31 | 32-39 | 40 | 41-63 |
+//! | --- | --- | --- | --- | --- | --- |
+//! | | slot | clock | bytes | more | context |
+//!
+//! No thread has slot 0. With a clock of zero it is the empty record, which every thread is ordered
+//! after; with any other it is a [`Special`], which none is, so that emitted code stops at it.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Read,
+    Write,
+}
+
+impl Kind {
+    pub(crate) fn other(self) -> Self {
+        if self == Self::Read { Self::Write } else { Self::Read }
+    }
+}
+
+/// The caller's name for an instruction and its call stack: from 1 to one less than [`Context::LIMIT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Context(pub u32);
+
+impl Context {
+    pub const LIMIT: u32 = (1 << (64 - CONTEXT_SHIFT)) - 1;
+}
+
+pub(crate) const SLOT_BITS: u32 = 14;
+pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
+pub(crate) const BYTES_SHIFT: u32 = 32;
+pub(crate) const MORE_BIT: u32 = 40;
+pub(crate) const CONTEXT_SHIFT: u32 = 41;
+
+/// A slot and its clock. Two epochs of one slot compare as their clocks do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub(crate) u32);
+
+impl Epoch {
+    pub(crate) const LAST_CLOCK: u32 = u32::MAX >> SLOT_BITS;
+
+    pub(crate) fn new(slot: usize, clock: u32) -> Self {
+        Self(clock << SLOT_BITS | slot as u32)
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> usize {
+        self.0 as usize % SLOTS
+    }
+
+    pub(crate) fn clock(self) -> u32 {
+        self.0 >> SLOT_BITS
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Special {
+    /// Stands for several records, and has all their bytes.
+    Set = 1,
+    /// The bytes hold a synchronisation object.
+    Mark = 2,
+    /// The bytes were freed. The read record, with no bytes, says by whom.
+    Freed = 3,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Record(pub u64);
+
+const _: () = assert!(size_of::<Record>() == 8);
+
+impl Record {
+    pub const EMPTY: Self = Self(0);
+
+    #[inline]
+    pub fn new(epoch: Epoch, bytes: u8, context: Context) -> Self {
+        Self(u64::from(epoch.0) | u64::from(bytes) << BYTES_SHIFT | u64::from(context.0) << CONTEXT_SHIFT)
+    }
+
+    pub fn special(what: Special, bytes: u8) -> Self {
+        Self::new(Epoch::new(0, what as u32), bytes, Context(0))
+    }
+
+    /// A copy of what a set says of one thread, kept where emitted code looks first.
+    pub fn reminder(epoch: Epoch, bytes: u8) -> Self {
+        Self::new(epoch, bytes, Context(0)).with_more(true)
+    }
+
+    /// The offset's low bits go where the context would, and its high bits above the tag.
+    pub fn set(offset: u64, bytes: u8) -> Self {
+        let high = (offset >> (64 - CONTEXT_SHIFT)) << (SLOT_BITS + 2);
+        Self(Self::special(Special::Set, bytes).0 | high | offset << CONTEXT_SHIFT)
+    }
+
+    pub fn set_offset(self) -> u64 {
+        u64::from(self.epoch().clock() >> 2) << (64 - CONTEXT_SHIFT) | u64::from(self.context().0)
+    }
+
+    #[inline]
+    pub fn is(self, what: Special) -> bool {
+        self.0 as u16 == Epoch::new(0, what as u32).0 as u16
+    }
+
+    #[inline]
+    pub fn is_special(self) -> bool {
+        self.epoch().slot() == 0 && self.epoch().0 != 0
+    }
+
+    /// Whether it says nothing of its own: it is empty or a reminder.
+    #[inline]
+    pub fn is_void(self) -> bool {
+        self.bytes() == 0 || self.context().0 == 0 && !self.is_special()
+    }
+
+    #[inline]
+    pub fn epoch(self) -> Epoch {
+        Epoch(self.0 as u32)
+    }
+
+    #[inline]
+    pub fn bytes(self) -> u8 {
+        (self.0 >> BYTES_SHIFT) as u8
+    }
+
+    #[inline]
+    pub fn context(self) -> Context {
+        Context((self.0 >> CONTEXT_SHIFT) as u32)
+    }
+
+    /// Whether the cell's second record of this kind is in use.
+    #[inline]
+    pub fn more(self) -> bool {
+        self.0 >> MORE_BIT & 1 == 1
+    }
+
+    #[inline]
+    pub fn with_more(self, more: bool) -> Self {
+        Self(self.0 & !(1 << MORE_BIT) | u64::from(more) << MORE_BIT)
+    }
+
+    #[inline]
+    pub fn with(self, bytes: u8) -> Self {
+        Self(self.0 | u64::from(bytes) << BYTES_SHIFT)
+    }
+
+    #[inline]
+    pub fn without(self, bytes: u8) -> Self {
+        Self(self.0 & !(u64::from(bytes) << BYTES_SHIFT))
+    }
+
+    /// Whether an access of `bytes` in `epoch` would add nothing.
+    #[inline]
+    pub fn covers(self, epoch: Epoch, bytes: u8) -> bool {
+        self.epoch() == epoch && self.bytes() & bytes == bytes
+    }
+}
+
+/// The bytes of the granule at `granule` that lie in `start..end`, which must overlap it.
+#[inline]
+pub(crate) fn bytes_within(granule: u64, start: u64, end: u64) -> u8 {
+    (0xff << start.saturating_sub(granule)) & (0xff >> (granule + 8).saturating_sub(end))
+}

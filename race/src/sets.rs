@@ -1,0 +1,132 @@
+//! Records that do not fit in a cell: a third reader, or bytes that were touched at different times.
+//!
+//! Invariant: a set never changes, so cells share it and threads read it with no lock. Equal sets are
+//! usually one, and the garbage is copied away while every thread is stopped.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::mapping::Mapping;
+use crate::record::{Kind, Record, Special};
+use crate::shadow::{HAS_SETS, SPAN, Shadow};
+
+/// The words in each of the two spaces that collection copies between.
+const SPACE: u64 = 1 << 31;
+const RECENT: usize = 1 << 13;
+
+pub(crate) struct Sets {
+    /// A set is its length and then its records, in order. After the spaces: recent handles, by hash.
+    memory: Mapping,
+    next: AtomicU64,
+    /// Collect when `next` gets here.
+    threshold: AtomicU64,
+    least_words: u64,
+    wants_collection: AtomicBool,
+}
+
+impl Sets {
+    pub fn new(least_words: u64) -> io::Result<Self> {
+        let memory = Mapping::new((2 * SPACE as usize + RECENT) * 8)?;
+        let threshold = AtomicU64::new(least_words);
+        Ok(Self {
+            memory,
+            next: AtomicU64::new(0),
+            threshold,
+            least_words,
+            wants_collection: AtomicBool::new(false),
+        })
+    }
+
+    #[inline]
+    pub fn wants_collection(&self) -> bool {
+        self.wants_collection.load(Relaxed)
+    }
+
+    fn recent(&self) -> &[AtomicU64] {
+        self.memory.slice(2 * SPACE as usize * 8, RECENT)
+    }
+
+    #[inline]
+    pub fn records(&self, handle: Record) -> impl ExactSizeIterator<Item = Record> + Clone {
+        let words = self.memory.slice::<AtomicU64>(0, 2 * SPACE as usize);
+        let set = words.get(handle.set_offset() as usize..).and_then(|from| {
+            let (len, rest) = from.split_first()?;
+            rest.get(..len.load(Relaxed) as usize)
+        });
+        set.unwrap_or_default().iter().map(|word| Record(word.load(Relaxed)))
+    }
+
+    /// The handle of a set of these records, which are in order.
+    pub fn intern(&self, records: impl ExactSizeIterator<Item = Record> + Clone) -> Record {
+        let (hash, bytes) = records.clone().fold((0u64, 0), |(hash, bytes), record| {
+            ((hash.rotate_left(23) ^ record.0).wrapping_mul(0x9e37_79b9_7f4a_7c15), bytes | record.bytes())
+        });
+        let recent = &self.recent()[(hash >> (64 - RECENT.ilog2())) as usize];
+        let candidate = Record(recent.load(Acquire));
+        if candidate.bytes() == bytes
+            && candidate.is(Special::Set)
+            && self.records(candidate).eq(records.clone())
+        {
+            return candidate;
+        }
+        let len = records.len();
+        let offset = self.next.fetch_add(len as u64 + 1, Relaxed);
+        if offset > self.threshold.load(Relaxed) {
+            self.wants_collection.store(true, Relaxed);
+        }
+        let words = self.memory.slice::<AtomicU64>(offset as usize * 8, len + 1);
+        words[0].store(len as u64, Relaxed);
+        words[1..].iter().zip(records).for_each(|(word, record)| word.store(record.0, Relaxed));
+        let handle = Record::set(offset, bytes);
+        recent.store(handle.0, Release);
+        handle
+    }
+
+    /// Moves the sets that cells still use to the other space, and frees this one.
+    pub fn collect(&self, shadow: &Shadow) {
+        let old = self.next.load(Relaxed) / SPACE * SPACE;
+        let (new, mut scanned) = (SPACE - old, 0);
+        self.begin_at(new);
+        let mut last = [Record::EMPTY; 2];
+        for (chunk, range) in shadow.all() {
+            for span in chunk.flagged(range, HAS_SETS) {
+                let mut any = false;
+                for (cell, kind) in
+                    chunk.cells(span.clone()).flat_map(|cell| [(cell, Kind::Read), (cell, Kind::Write)])
+                {
+                    let [first, second] = cell.pair(kind);
+                    if second.is(Special::Set) {
+                        if second != last[0] {
+                            last = [second, self.intern(self.records(second))];
+                        }
+                        cell.set_pair(kind, [first, last[1]]);
+                        any = true;
+                    }
+                }
+                if !any {
+                    chunk.flags(span.start).fetch_and(!HAS_SETS, Relaxed);
+                }
+                scanned += SPAN / 8;
+            }
+        }
+        self.memory.discard(old as usize * 8..(old + SPACE) as usize * 8);
+        // The next collection waits until it can be paid for by the sets made meanwhile.
+        let live = self.next.load(Relaxed) - new;
+        self.threshold.store(new + live + self.least_words.max(live).max(scanned), Relaxed);
+        self.wants_collection.store(false, Relaxed);
+    }
+
+    /// No cell may hold a set.
+    pub fn clear(&self) {
+        self.memory.discard(0..2 * SPACE as usize * 8);
+        self.begin_at(0);
+        self.threshold.store(self.least_words, Relaxed);
+        self.wants_collection.store(false, Relaxed);
+    }
+
+    fn begin_at(&self, offset: u64) {
+        self.next.store(offset, Relaxed);
+        self.memory.discard(2 * SPACE as usize * 8..(2 * SPACE as usize + RECENT) * 8);
+    }
+}

@@ -1,0 +1,253 @@
+//! A thread's vector clock, and the operations that order one thread after another.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use crate::clock::Clock;
+use crate::mapping::{LANES, Mapping, raise_own, raise_to};
+use crate::record::{Context, Epoch, Kind, Record, SLOTS};
+use crate::slots::{BLIND, Knowledge, Moment};
+use crate::{Races, lock};
+
+pub(crate) const MEMO: usize = SLOTS * 4;
+pub(crate) const MEMO_ENTRIES: usize = 1024;
+
+/// What a thread's emitted code reads: its clock, then a memo of the sets that it is in.
+pub(crate) struct Memory {
+    mapping: Mapping,
+    /// Another thread has taken the present epoch as finished.
+    must_tick: AtomicBool,
+    set_generation: AtomicU32,
+}
+
+impl Memory {
+    #[inline]
+    fn clock(&self) -> &[AtomicU32] {
+        self.mapping.slice(0, SLOTS)
+    }
+
+    #[inline]
+    pub fn knows(&self, epoch: Epoch) -> bool {
+        epoch.0 <= self.clock()[epoch.slot()].load(Relaxed)
+    }
+
+    /// Holds a set's handle, and a [`Record::reminder`] of this thread's part in it.
+    pub fn memo(&self, handle: Record) -> &[AtomicU64; 2] {
+        &self.mapping.slice(MEMO, MEMO_ENTRIES)[handle.context().0 as usize % MEMO_ENTRIES]
+    }
+}
+
+/// One remembered update of a cell's records that made a set.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Transition {
+    pub from: [Record; 2],
+    pub by: Record,
+    pub to: [Record; 2],
+}
+
+pub struct Thread {
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) epoch: Epoch,
+    /// How many groups of entries of the clock may be other than zero.
+    groups: usize,
+    now: Moment,
+    generation: u32,
+    /// How many regions that ignore reads, and writes, the thread is in.
+    ignoring: [u32; 2],
+    pub(crate) transitions: Vec<Transition>,
+}
+
+impl Thread {
+    /// A count that grows with each of the thread's epochs.
+    pub fn time(&self) -> u64 {
+        self.now.time
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Whether what happened in `epoch` is ordered before what this thread does now.
+    #[inline]
+    pub fn knows(&self, epoch: Epoch) -> bool {
+        self.memory.knows(epoch)
+    }
+
+    /// Begins or ends a region in which accesses of one kind are neither checked nor remembered.
+    pub fn ignore(&mut self, kind: Kind, begin: bool) {
+        let depth = &mut self.ignoring[kind as usize];
+        *depth = if begin { depth.saturating_add(1) } else { depth.saturating_sub(1) };
+    }
+
+    #[inline]
+    pub fn ignores(&self, kind: Kind) -> bool {
+        self.ignoring[kind as usize] != 0 || self.epoch.slot() == BLIND
+    }
+
+    /// What emitted code needs of this thread: see [`crate::emit::Host::words`].
+    #[inline]
+    pub fn words(&self) -> [u64; 4] {
+        let ignored = u64::from(self.ignores(Kind::Read)) | u64::from(self.ignores(Kind::Write)) << 1;
+        let pattern = Record::new(self.epoch, 0xff, Context(Context::LIMIT));
+        [pattern.0, self.memory.mapping.address(), self.epoch.0.into(), ignored]
+    }
+
+    #[inline]
+    pub fn acquire(&mut self, clock: &Clock) {
+        if clock.generation == self.generation {
+            self.groups = self.groups.max(clock.entries.len());
+            raise_own(self.memory.clock(), &clock.entries);
+        }
+    }
+
+    /// Adds what this thread knows to `clock`. [`Races::tick`] must follow before its next access.
+    #[inline]
+    pub fn publish(&self, clock: &mut Clock) {
+        if std::mem::replace(&mut clock.generation, self.generation) != self.generation {
+            clock.clear();
+        }
+        if clock.entries.len() < self.groups {
+            clock.entries.resize(self.groups, [0; LANES]);
+        }
+        raise_to(&mut clock.entries[..self.groups], self.memory.clock());
+    }
+
+    fn snapshot(&self) -> Arc<Clock> {
+        let mut clock = Clock::default();
+        self.publish(&mut clock);
+        Arc::new(clock)
+    }
+
+    fn enter(&mut self, epoch: Epoch) {
+        self.epoch = epoch;
+        if epoch.slot() != BLIND {
+            self.groups = self.groups.max(epoch.slot() / LANES + 1);
+            self.memory.clock()[epoch.slot()].store(epoch.0, Relaxed);
+        }
+    }
+
+    fn forget_clock(&mut self) {
+        self.memory.clock()[..self.groups * LANES].iter().for_each(|entry| entry.store(0, Relaxed));
+        self.groups = 0;
+    }
+}
+
+impl Races {
+    /// A new thread, ordered after all that its parent has done.
+    pub fn spawn(&self, id: u32, parent: Option<&mut Thread>) -> io::Result<Thread> {
+        let spare = lock(&self.slots).spare_memory.pop();
+        let memory = match spare {
+            Some(memory) => memory,
+            None => Arc::new(Memory {
+                mapping: Mapping::new(MEMO + MEMO_ENTRIES * 16)?,
+                must_tick: AtomicBool::new(false),
+                set_generation: AtomicU32::new(self.set_generation.load(Relaxed)),
+            }),
+        };
+        let (now, generation) = (Moment { thread: id, time: 0 }, self.generation.load(Relaxed));
+        let mut thread = Thread {
+            memory,
+            epoch: Epoch(0),
+            groups: 0,
+            now,
+            generation,
+            ignoring: [0; 2],
+            transitions: Vec::new(),
+        };
+        if let Some(parent) = parent {
+            thread.acquire(&parent.snapshot());
+            self.tick(parent);
+        }
+        self.take_slot(&mut thread);
+        self.resume(&mut thread);
+        Ok(thread)
+    }
+
+    /// Returns the clock that whoever joins the thread acquires. The thread must not be used again.
+    pub fn exit(&self, thread: &mut Thread) -> Arc<Clock> {
+        let knew = thread.snapshot();
+        let mut slots = lock(&self.slots);
+        slots.vacate(thread.epoch, knew.clone(), self.limits.clock);
+        thread.forget_clock();
+        slots.spare_memory.push(thread.memory.clone());
+        knew
+    }
+
+    fn take_slot(&self, thread: &mut Thread) {
+        let mut slots = lock(&self.slots);
+        thread.enter(slots.take(thread.now, &thread.memory, self.limits.idle_slots));
+        if slots.used_up >= self.limits.idle_slots {
+            self.wants_reset.store(true, Relaxed);
+        }
+    }
+
+    /// Starts a new epoch.
+    #[inline]
+    pub fn tick(&self, thread: &mut Thread) {
+        thread.now.time += 1;
+        let epoch = thread.epoch;
+        if epoch.clock() >= self.limits.clock {
+            self.change_slot(thread);
+        } else if epoch.slot() != BLIND {
+            thread.enter(Epoch::new(epoch.slot(), epoch.clock() + 1));
+        }
+    }
+
+    #[cold]
+    fn change_slot(&self, thread: &mut Thread) {
+        lock(&self.slots).vacate(thread.epoch, thread.snapshot(), self.limits.clock);
+        self.take_slot(thread);
+    }
+
+    #[inline]
+    pub fn release(&self, thread: &mut Thread, clock: &mut Clock) {
+        thread.publish(clock);
+        self.tick(thread);
+    }
+
+    /// Catches up with what happened while the thread was stopped.
+    pub fn resume(&self, thread: &mut Thread) {
+        let (generation, sets) = (self.generation.load(Relaxed), self.set_generation.load(Relaxed));
+        if thread.memory.set_generation.load(Relaxed) != sets {
+            thread.memory.set_generation.store(sets, Relaxed);
+            thread.memory.mapping.discard(MEMO..MEMO + MEMO_ENTRIES * 16);
+            thread.transitions.clear();
+        }
+        if std::mem::replace(&mut thread.generation, generation) != generation {
+            thread.forget_clock();
+            thread.now.time += 1;
+            self.take_slot(thread);
+        }
+        if thread.memory.must_tick.load(Relaxed) {
+            thread.memory.must_tick.store(false, Relaxed);
+            self.tick(thread);
+        }
+    }
+
+    /// Which thread had `epoch`, and when.
+    pub fn moment(&self, epoch: Epoch) -> Option<Moment> {
+        lock(&self.slots).moment(epoch)
+    }
+
+    /// The clock of a release in `epoch` that was recognised only afterwards. It has all that the thread
+    /// has learnt since, which can hide a race but never invent one.
+    pub fn hindsight(&self, epoch: Epoch) -> Clock {
+        let slots = lock(&self.slots);
+        let entries = smallvec::smallvec![[0; LANES]; slots.width().div_ceil(LANES)];
+        let mut clock = Clock { entries, generation: self.generation.load(Relaxed) };
+        match slots.knowledge(epoch) {
+            Some(Knowledge::Live(memory)) => {
+                raise_to(&mut clock.entries, memory.clock());
+                memory.must_tick.store(true, Relaxed);
+            }
+            Some(Knowledge::Final(knew)) => {
+                clock.entries[..knew.entries.len()].copy_from_slice(&knew.entries)
+            }
+            None => return clock,
+        }
+        clock.entries.as_flattened_mut()[epoch.slot()] = epoch.0;
+        clock
+    }
+}

@@ -1,0 +1,76 @@
+//! Puts the engine, a tool and the reporter together, for a new run or after the guest's `exec`.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
+use std::path::Path;
+
+use clap::Parser;
+use detector::{Detector, Settings};
+use reports::{Reporter, Sink};
+use vm::{Guest, Handover, Launch, LaunchError, NewThread, Program, StartUp};
+
+use crate::cli::{Cli, Tool};
+
+/// The status for an output that cannot be written, as for any other bad option.
+const USAGE: i32 = 2;
+
+/// The engine alone.
+struct NoTool;
+
+impl vm::Tool for NoTool {
+    type Thread = ();
+
+    fn spawn(&self, _: Option<(&mut (), &mut Guest)>, _: &NewThread) {}
+
+    fn handover(&self, _: &mut (), _: &Path) -> Option<OsString> {
+        Some(OsString::new())
+    }
+}
+
+fn fail(error: impl Display, status: i32) -> ! {
+    let _ = writeln!(std::io::stderr(), "unsnarl: {error}");
+    std::process::exit(status)
+}
+
+fn cannot_launch(error: LaunchError) -> ! {
+    fail(&error, error.exit_status())
+}
+
+fn sink(launch: &Launch) -> Option<Sink> {
+    let standard_error = launch.standard_error.clone()?;
+    Some(Sink::new(standard_error.is_terminal(), move |bytes| standard_error.write_all(bytes)))
+}
+
+pub fn run(start_up: StartUp, args: Vec<OsString>) -> ! {
+    let (launch, detection) = match &args[..] {
+        [_, flag, rest @ ..] if flag == Handover::FLAG => after_exec(rest),
+        _ => new_run(Cli::parse_from(args)),
+    };
+    let Some((settings, reporter)) = detection else { vm::run(start_up, launch, NoTool, cannot_launch) };
+    let detector = Detector::new(settings, reporter, launch.schedule)
+        .unwrap_or_else(|error| cannot_launch(error.into()));
+    vm::run(start_up, launch, detector, cannot_launch)
+}
+
+fn new_run(cli: Cli) -> (Launch, Option<(Settings, Reporter)>) {
+    let program = Program::find(&cli.command[0], cli.command.clone())
+        .unwrap_or_else(|error| cannot_launch(error.into()));
+    let launch = Launch::new(program, cli.schedule());
+    if cli.tool == Tool::None {
+        return (launch, None);
+    }
+    let settings = cli.settings();
+    let reporter =
+        Reporter::start(cli.report_options(), sink(&launch)).unwrap_or_else(|error| fail(error, USAGE));
+    (launch, Some((settings, reporter)))
+}
+
+fn after_exec(args: &[OsString]) -> (Launch, Option<(Settings, Reporter)>) {
+    let Handover { launch, tool } = Handover::parse(args).unwrap_or_else(|error| cannot_launch(error));
+    let detection = Settings::from_handover(&tool).map(|(settings, state)| {
+        let reporter = Reporter::resume(&state, launch.program.args(), sink(&launch));
+        (settings, reporter.unwrap_or_else(|error| fail(error, vm::INTERNAL_ERROR)))
+    });
+    (launch, detection)
+}

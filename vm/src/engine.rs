@@ -1,0 +1,145 @@
+//! What all the threads of a process share, and translation on demand.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+
+use crate::cache::{Arena, Cache, LookupTable};
+use crate::gate::{CodeAddr, Stubs};
+use crate::launch::internal_error;
+use crate::regions::Regions;
+use crate::sched::{Schedule, Scheduler};
+use crate::sites::{Mode, Sites};
+use crate::stacks::{Contexts, Parked};
+use crate::tool::Routines;
+use crate::translate::{self, Environment, Settings, translate};
+use crate::{GuestAddr, Tool, lock, with_vector_state_saved};
+
+/// Locks are taken in the order `program_break`, `cache`, `regions`.
+pub(crate) struct Engine {
+    pub cache: Mutex<Cache>,
+    /// Counts the times that the cache has been emptied.
+    pub generation: AtomicU32,
+    pub stubs: Stubs,
+    pub table: LookupTable,
+    pub sites: Sites,
+    pub contexts: Contexts,
+    pub parked: Mutex<Parked>,
+    pub regions: Mutex<Regions>,
+    /// Its lock is held over every change to the address space, so that tools hear of them in order.
+    pub program_break: Mutex<Range<GuestAddr>>,
+    pub scheduler: Scheduler,
+    pub executable: PathBuf,
+    pub threads_created: AtomicU32,
+    /// What the first thread passed to `exit`: the status of a process whose threads all exit one by one.
+    pub leader_status: AtomicI32,
+    pub watch_memory: AtomicBool,
+    /// The guest has a handler for faults: on an alternate stack, and on the faulting one.
+    pub fault_handlers: [AtomicBool; 2],
+}
+
+pub(crate) enum Miss {
+    /// There is no code to run; the address is the first byte that could not be fetched.
+    Fetch(GuestAddr),
+    /// The cache has to be emptied first.
+    Full,
+}
+
+impl Engine {
+    pub fn new(
+        arena: Arena,
+        tool: &mut impl Tool,
+        schedule: Schedule,
+        executable: PathBuf,
+    ) -> io::Result<Self> {
+        let (mut arena, contexts) = (arena, Contexts::new()?);
+        let stubs = Stubs::emit(&mut arena, &contexts).map_err(io::Error::other)?;
+        tool.emit_routines(&mut Routines { arena: &mut arena, stubs: &stubs }).map_err(io::Error::other)?;
+        Ok(Self {
+            table: LookupTable::new(stubs.not_found)?,
+            cache: Mutex::new(Cache::new(arena)),
+            generation: AtomicU32::new(0),
+            stubs,
+            sites: Sites::new()?,
+            contexts,
+            parked: Mutex::default(),
+            regions: Mutex::default(),
+            program_break: Mutex::default(),
+            scheduler: Scheduler::new(schedule),
+            executable,
+            threads_created: AtomicU32::new(1),
+            leader_status: AtomicI32::new(0),
+            watch_memory: AtomicBool::new(false),
+            fault_handlers: Default::default(),
+        })
+    }
+
+    /// The translation of `pc`, for an indirect branch or for the engine's own return to the guest.
+    #[inline]
+    pub fn code_for(&self, tool: &impl Tool, pc: GuestAddr, mode: Mode) -> Result<CodeAddr, Miss> {
+        if let Some(code) = self.table.get(pc, mode) {
+            return Ok(code);
+        }
+        let mut cache = lock(&self.cache);
+        let code = self.block(tool, &mut cache, pc, mode)?;
+        self.table.insert(pc, mode, code);
+        Ok(code)
+    }
+
+    pub fn block<T: Tool>(
+        &self,
+        tool: &T,
+        cache: &mut Cache,
+        pc: GuestAddr,
+        mode: Mode,
+    ) -> Result<CodeAddr, Miss> {
+        if let Some(entry) = cache.entry(pc, mode) {
+            return Ok(entry);
+        }
+        if cache.arena.is_full() {
+            return Err(Miss::Full);
+        }
+        let translated = with_vector_state_saved(|| {
+            let regions = lock(&self.regions);
+            let environment = Environment {
+                tool,
+                settings: self.settings(tool, pc),
+                regions: &regions,
+                sites: &self.sites,
+                stubs: &self.stubs,
+                table: &self.table,
+                arena: &cache.arena,
+                first_link: cache.next_link(),
+            };
+            let translation = translate(&environment, pc, mode)?;
+            Ok(cache.add(pc, mode, &translation)?)
+        });
+        translated.map_err(|error| match error {
+            translate::Error::Fetch(address) => Miss::Fetch(address),
+            translate::Error::Encode(error) => internal_error(format_args!("cannot translate {pc}: {error}")),
+        })
+    }
+
+    fn settings(&self, tool: &impl Tool, pc: GuestAddr) -> Settings {
+        let [on_alternate_stack, in_place] = self.fault_handlers.each_ref().map(|flag| flag.load(Relaxed));
+        Settings {
+            count_branches: self.scheduler.schedule == Schedule::Fair,
+            watch_memory: self.watch_memory.load(Relaxed),
+            // Every Rust program has a handler on an alternate stack, only to report overflow.
+            exact_flags: in_place || on_alternate_stack && !tool.follows_abi(pc),
+        }
+    }
+
+    /// Every other thread must be stopped, and this one at an exit.
+    pub fn empty_cache(&self) {
+        lock(&self.cache).clear(&self.table);
+        self.generation.fetch_add(1, Relaxed);
+    }
+
+    pub fn discard_code(&self, range: &Range<GuestAddr>) {
+        lock(&self.cache).discard(range, &self.table);
+    }
+}

@@ -1,0 +1,102 @@
+//! A tool's view of the thread that an event happened on.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::cpu;
+use crate::regions::Attributes;
+use crate::sites::{Mode, Role, SiteId};
+use crate::stacks::StackId;
+use crate::vcpu::Vcpu;
+use crate::{GuestAddr, ThreadId, lock};
+
+pub struct Guest<'a> {
+    pub(crate) vcpu: &'a mut Vcpu,
+    /// The instruction or function that the event is about.
+    pub(crate) site: SiteId,
+}
+
+/// One place in a stack: an access, the entry of a hooked function, or a call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackFrame {
+    pub pc: GuestAddr,
+    pub is_hook: bool,
+    /// For an access, its size; zero if it has none that is fixed.
+    pub size: u16,
+    /// What [`crate::Watch`] or [`crate::Hook`] gave for it.
+    pub tag: u32,
+}
+
+impl Guest<'_> {
+    pub fn thread(&self) -> ThreadId {
+        self.vcpu.id
+    }
+
+    pub fn stack_pointer(&self) -> GuestAddr {
+        self.vcpu.sp()
+    }
+
+    pub fn thread_pointer(&self) -> GuestAddr {
+        GuestAddr(self.vcpu.cpu.fs_base)
+    }
+
+    pub fn pc(&self) -> GuestAddr {
+        self.vcpu.engine.sites.get(self.site).pc
+    }
+
+    /// Whether this is inside an opaque hook.
+    pub fn is_quiet(&self) -> bool {
+        self.vcpu.engine.sites.get(self.site).mode == Mode::Quiet
+    }
+
+    /// A name for this place and the calls that led to it, which lasts as long as the process.
+    #[inline]
+    pub fn stack(&mut self) -> StackId {
+        self.vcpu.shadow.context(self.vcpu.cpu, &self.vcpu.engine.contexts, self.site)
+    }
+
+    /// The frames of a stack, innermost first. Recursion is folded.
+    pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = StackFrame> + use<> {
+        let engine = self.vcpu.engine;
+        visible(&engine.sites, engine.contexts.ancestry(stack).map(|(_, site)| site))
+    }
+
+    /// This place and every call that led to it, innermost first.
+    pub fn backtrace(&mut self) -> impl Iterator<Item = StackFrame> {
+        let (sites, here) = (&self.vcpu.engine.sites, self.site);
+        visible(sites, [here].into_iter().chain(self.vcpu.frames().iter().map(|frame| frame.site.site())))
+    }
+
+    pub fn mapping_at(&self, address: GuestAddr) -> Option<Attributes> {
+        lock(&self.vcpu.engine.regions).at(address).map(|(_, attributes)| attributes)
+    }
+
+    /// Has [`crate::Tool::paused`] called soon.
+    pub fn request_pause(&mut self) {
+        self.vcpu.wants_pause = true;
+        cpu::mailbox().budget.store(-1, Relaxed);
+    }
+
+    /// Has [`crate::Tool::finish`] called soon, with [`crate::Ending::Stopped`].
+    pub fn end_process(&mut self) {
+        self.vcpu.wants_end = true;
+        cpu::mailbox().budget.store(-1, Relaxed);
+    }
+}
+
+/// The frame that a hook adds is only worth showing as the innermost one.
+fn visible(
+    sites: &crate::sites::Sites,
+    ids: impl Iterator<Item = SiteId>,
+) -> impl Iterator<Item = StackFrame> {
+    ids.enumerate().filter_map(|(depth, id)| {
+        let site = sites.get(id);
+        let hidden = site.role == Role::Boundary || site.role == Role::Hook && depth > 0;
+        let is_hook = site.role == Role::Hook;
+        (!hidden).then_some(StackFrame {
+            pc: site.pc,
+            is_hook,
+            size: if is_hook { 0 } else { site.size },
+            tag: site.tag,
+        })
+    })
+}

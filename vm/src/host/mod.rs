@@ -1,0 +1,8 @@
+//! What the engine needs of the processor and the kernel, behind safe functions.
+
+pub(crate) mod call;
+pub(crate) mod file;
+mod mem;
+pub(crate) mod region;
+pub(crate) mod thread;
+pub(crate) mod vector;

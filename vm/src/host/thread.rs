@@ -1,0 +1,104 @@
+//! Host threads, processes, stacks and segment bases.
+
+use std::arch::asm;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::LazyLock;
+
+use syscalls::{Errno, Sysno};
+
+use super::call::{self, SysResult};
+use super::region::Region;
+use crate::GuestAddr;
+
+/// Enough for reading deeply nested debug information.
+pub(crate) const HOST_STACK: u64 = 2 << 20;
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// Starts a detached host thread, and returns its kernel id. The thread must not end before this returns.
+pub(crate) fn spawn(work: Work) -> Result<u32, Errno> {
+    extern "C" fn start(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` leaked this box for us alone.
+        let work = unsafe { Box::from_raw(work.cast::<Work>()) };
+        work();
+        std::ptr::null_mut()
+    }
+    let work = Box::into_raw(Box::new(work));
+    let (mut attributes, mut handle, mut clock) = (MaybeUninit::uninit(), 0, 0);
+    // SAFETY: the attributes are initialised first, and the handle names a thread that is still alive.
+    unsafe {
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), HOST_STACK as usize);
+        libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+        let error = libc::pthread_create(&mut handle, attributes.as_ptr(), start, work.cast());
+        if error != 0 {
+            drop(Box::from_raw(work));
+            return Err(Errno::new(error));
+        }
+        libc::pthread_getcpuclockid(handle, &mut clock);
+    }
+    // A thread's clock id encodes its kernel id, which saves waiting for the thread to tell us.
+    Ok(!(clock >> 3) as u32)
+}
+
+/// Forks through the C library, which keeps its allocator usable in the child.
+pub(crate) fn fork() -> SysResult {
+    // SAFETY: the caller has stopped every other thread outside the engine's locks.
+    match unsafe { libc::fork() } {
+        -1 => Err(Errno::last()),
+        child => Ok(child as u64),
+    }
+}
+
+/// Runs `work` in a child that shares this memory and this thread's TLS. `flags` must include
+/// `CLONE_VFORK`, so that this thread sleeps until the child has called `exec` or exited.
+pub(crate) fn vfork(flags: u64, ids: [GuestAddr; 2], mut work: &mut dyn FnMut()) -> SysResult {
+    extern "C" fn start(work: *mut c_void) -> i32 {
+        // SAFETY: the parent, which owns the closure, is suspended.
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
+        0
+    }
+    assert!(flags & libc::CLONE_VFORK as u64 != 0);
+    let stack = Region::stack(HOST_STACK).map_err(|_| Errno::ENOMEM)?;
+    let work = (&raw mut work).cast();
+    // SAFETY: the stack and the closure outlive the child's use of them, as the parent is suspended.
+    match unsafe { libc::clone(start, stack.end() as _, flags as i32, work, ids[0].0, 0u64, ids[1].0) } {
+        -1 => Err(Errno::last()),
+        child => Ok(child as u64),
+    }
+}
+
+/// Moves this thread to `stack` for good. `work` learns where the old stack is free, and must not return.
+pub(crate) fn leave_stack(stack: Region, work: Box<dyn FnOnce(GuestAddr)>) -> ! {
+    type Last = Box<dyn FnOnce(GuestAddr)>;
+    extern "C" fn start(work: *mut Last, free: u64) {
+        // SAFETY: `leave_stack` leaked this box for us alone.
+        let work = unsafe { Box::from_raw(work) };
+        work(GuestAddr(free));
+    }
+    let top = stack.end();
+    std::mem::forget(stack);
+    // SAFETY: the new stack is never freed, and nothing returns to the old one.
+    unsafe {
+        asm!("lea rsi, [rsp - 128]", "mov rsp, rax", "call {start}", "ud2", start = sym start, in("rax") top,
+            in("rdi") Box::into_raw(Box::new(work)), options(noreturn));
+    }
+}
+
+pub(crate) fn auxiliary_value(key: u64) -> u64 {
+    // SAFETY: reads a table that never changes.
+    unsafe { libc::getauxval(key) }
+}
+
+pub(crate) static HAS_FSGSBASE: LazyLock<bool> = LazyLock::new(|| auxiliary_value(libc::AT_HWCAP2) & 2 != 0);
+
+pub(crate) fn set_gs_base(base: u64) {
+    const ARCH_SET_GS: u64 = 0x1001;
+    if *HAS_FSGSBASE && base >> 47 == 0 {
+        // SAFETY: the engine never uses `gs`, and the base is canonical.
+        unsafe { asm!("wrgsbase {}", in(reg) base, options(nostack, preserves_flags)) };
+    } else {
+        let _ = call::call(Sysno::arch_prctl, [ARCH_SET_GS, base]);
+    }
+}

@@ -1,0 +1,240 @@
+//! Starts the guest's main thread, at the start of a run and after each `exec`.
+
+use std::convert::Infallible;
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use syscalls::Sysno;
+
+use crate::addr::{GuestAddr, PAGE};
+use crate::cache::Arena;
+use crate::cpu::{RSP, mailbox};
+use crate::engine::Engine;
+use crate::host::call::{self, address, gettid};
+use crate::host::region::Region;
+use crate::host::thread::{HOST_STACK, auxiliary_value, leave_stack};
+use crate::loader::{AuxEntry, Image, LoadError, Program, host_auxv};
+use crate::process::{Limits, Process, StandardError, VIRTUAL_LIMITS, real_limit};
+use crate::regions::Attributes;
+use crate::signal::{self, Actions, host::HandlerStack};
+use crate::stacks::ShadowStack;
+use crate::thread::Thread;
+use crate::tool::NewThread;
+use crate::vcpu::Vcpu;
+use crate::{Schedule, ThreadId, Tool, lock, memory};
+
+/// The exit status for a fault of our own: `EX_SOFTWARE`.
+pub const INTERNAL_ERROR: i32 = 70;
+
+/// The most that we take the main stack to grow to.
+const LARGEST_STACK: u64 = 1 << 30;
+
+/// Ends the process for a fault of our own. Safe to call in a signal handler.
+pub fn internal_error(what: fmt::Arguments) -> ! {
+    use io::Write;
+    let mut line = io::Cursor::new([0; 512]);
+    let _ = writeln!(line, "unsnarl: internal error, not a fault of the program: {what}");
+    let _ = call::call(Sysno::write, [2, address(line.get_ref()), line.position()]);
+    call::exit_process(INTERNAL_ERROR)
+}
+
+/// What the kernel gave this process.
+pub struct StartUp {
+    environment: Vec<&'static CStr>,
+    auxv: Vec<AuxEntry>,
+}
+
+impl StartUp {
+    /// # Safety
+    /// `envp` must be the third argument of `main`, and the process must have only this thread.
+    pub unsafe fn new(envp: *const *const c_char) -> Self {
+        // SAFETY: the array ends with a null pointer, and its strings last as long as the process.
+        let entry = |index| unsafe {
+            Some(envp.add(index).read()).filter(|at| !at.is_null()).map(|at| CStr::from_ptr(at))
+        };
+        // SAFETY: the caller's promise.
+        Self { environment: (0..).map_while(entry).collect(), auxv: unsafe { host_auxv(envp) } }
+    }
+}
+
+pub struct Launch {
+    pub program: Program,
+    pub schedule: Schedule,
+    pub standard_error: Option<Arc<StandardError>>,
+    limits: Limits,
+}
+
+impl Launch {
+    pub fn new(program: Program, schedule: Schedule) -> Self {
+        let limits = VIRTUAL_LIMITS.map(real_limit);
+        Self { program, schedule, standard_error: StandardError::capture(), limits }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error("this processor lacks {0}, which unsnarl needs")]
+    Processor(&'static str),
+    #[error(
+        "cannot reserve address space ({0}); lift `ulimit -v` and `ulimit -d`, and set vm.overcommit_memory to 0"
+    )]
+    AddressSpace(#[from] io::Error),
+    #[error("the arguments after {} are not ours", Handover::FLAG)]
+    Handover,
+}
+
+impl LaunchError {
+    pub fn exit_status(&self) -> i32 {
+        if let Self::Load(error) = self { error.exit_status() } else { 126 }
+    }
+}
+
+/// What one engine tells the next, on the command line of an `exec`.
+pub struct Handover {
+    pub launch: Launch,
+    /// From [`Tool::handover`].
+    pub tool: OsString,
+}
+
+impl Handover {
+    /// The first argument of such a command line.
+    pub const FLAG: &str = "--continue-after-exec";
+
+    pub(crate) fn command_line(
+        schedule: Schedule,
+        process: &Process,
+        tool: OsString,
+        [name, path]: [&Path; 2],
+        args: Vec<OsString>,
+    ) -> Vec<OsString> {
+        let (descriptor, terminal) = process
+            .standard_error
+            .as_ref()
+            .map_or((-1, false), |hidden| (hidden.descriptor(), hidden.is_terminal()));
+        let mut numbers = vec![schedule as u64, descriptor as u64, terminal.into()];
+        numbers.extend(lock(&process.limits).as_flattened());
+        let state = numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let own = ["unsnarl".into(), Self::FLAG.into(), state.into(), tool, name.into(), path.into()];
+        own.into_iter().chain(args).collect()
+    }
+
+    /// `args` is what follows [`Handover::FLAG`].
+    pub fn parse(args: &[OsString]) -> Result<Self, LaunchError> {
+        let [state, tool, name, path, args @ ..] = args else { return Err(LaunchError::Handover) };
+        let numbers: Vec<u64> =
+            state.to_string_lossy().split(',').map_while(|number| number.parse().ok()).collect();
+        let [schedule, descriptor, terminal, limits @ ..] = &numbers[..] else {
+            return Err(LaunchError::Handover);
+        };
+        let launch = Launch {
+            program: Program::at(Path::new(path), args.to_vec())?.started_as(Path::new(name)),
+            schedule: if *schedule == Schedule::Parallel as u64 {
+                Schedule::Parallel
+            } else {
+                Schedule::Fair
+            },
+            standard_error: (*descriptor as i32 >= 0)
+                .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
+            limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
+        };
+        Ok(Self { launch, tool: tool.clone() })
+    }
+}
+
+/// Runs the program in place of this process. If it cannot start, `fail` is told why.
+pub fn run<T: Tool>(start_up: StartUp, launch: Launch, tool: T, fail: fn(LaunchError) -> !) -> ! {
+    // The guest gets the stack that the kernel made, which grows and overflows as it would natively.
+    let stack = Region::stack(HOST_STACK).unwrap_or_else(|error| fail(error.into()));
+    leave_stack(
+        stack,
+        Box::new(move |top| {
+            let Err(error) = start(start_up, launch, tool, top);
+            fail(error)
+        }),
+    )
+}
+
+fn start<T: Tool>(
+    start_up: StartUp,
+    launch: Launch,
+    mut tool: T,
+    top: GuestAddr,
+) -> Result<Infallible, LaunchError> {
+    if !is_x86_feature_detected!("sse4.2") || !is_x86_feature_detected!("xsave") {
+        return Err(LaunchError::Processor("SSE 4.2 or XSAVE"));
+    }
+    let (shadow, handler_stack) = (ShadowStack::new()?, HandlerStack::new()?);
+    let arena = Arena::new()?;
+    // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
+    let image = unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }?;
+    let cache = arena.start()..arena.end();
+    let engine =
+        &*Box::leak(Box::new(Engine::new(arena, &mut tool, launch.schedule, image.executable.clone())?));
+    *lock(&engine.program_break) = image.brk_start..image.brk_start;
+    signal::host::watch_cache(cache, engine.stubs.exit);
+    handler_stack.activate();
+    mailbox().mask.store(signal::host::set_host_mask(u64::MAX), Relaxed);
+    let actions = Mutex::new(Actions::inherit());
+    signal::host::restore_mask();
+
+    let process =
+        Process { actions, limits: Mutex::new(launch.limits), standard_error: launch.standard_error };
+    // SAFETY: this is the main thread's one `Vcpu`.
+    let mut vcpu = unsafe { Vcpu::new(engine, Arc::new(process), ThreadId(1), Arc::default(), shadow) };
+    (vcpu.pc, vcpu.cpu.gpr[RSP], vcpu.cpu.rflags) = (image.entry, image.stack_pointer.0, 0x202);
+    vcpu.shadow.start(vcpu.cpu, image.stack_pointer, engine.stubs.wrong_return);
+
+    let tool = &*Box::leak(Box::new(tool));
+    let stack_bottom = top.page_up() - real_limit(libc::RLIMIT_STACK)[0].min(LARGEST_STACK) / PAGE * PAGE;
+    let main = NewThread {
+        id: vcpu.id,
+        kernel_id: gettid(),
+        stack_pointer: image.stack_pointer,
+        stack_bottom: Some(stack_bottom),
+        thread_pointer: GuestAddr(0),
+        exit_word: GuestAddr(0),
+    };
+    let mut thread = Thread { vcpu, tool, state: tool.spawn(None, &main), exit_status: None };
+    engine.watch_memory.store(tool.watches_memory(), Relaxed);
+    announce(&mut thread, &image, stack_bottom.max(top.page_up() - (8 << 20))..top.page_up());
+    thread.run();
+    let status = thread.exit_status.unwrap_or(0);
+    thread.retire_with(|| handler_stack.recycle());
+    loop {
+        let _ = call::call(Sysno::exit, [status as u64]);
+    }
+}
+
+/// Records the mappings that the guest starts with.
+fn announce<T: Tool>(thread: &mut Thread<T>, image: &Image, stack: std::ops::Range<GuestAddr>) {
+    let executable = if image.executable_stack { libc::PROT_EXEC } else { 0 };
+    let stack_attributes =
+        Attributes { protection: Attributes::DATA.protection | executable, ..Attributes::DATA };
+    lock(&thread.vcpu.engine.regions).set(stack, Some(stack_attributes));
+    let site = thread.here();
+    for mapping in &image.mappings {
+        let attributes =
+            Attributes { protection: mapping.prot, shared: false, file_backed: mapping.file.is_some() };
+        let file = mapping.file.as_ref().map(|(path, offset)| (path.as_path(), *offset));
+        thread.note_mapping(mapping.range.clone(), attributes, file, site);
+    }
+    let vdso = GuestAddr(auxiliary_value(libc::AT_SYSINFO_EHDR));
+    if let Some(size) = image_size(vdso) {
+        let attributes =
+            Attributes { protection: libc::PROT_READ | libc::PROT_EXEC, shared: false, file_backed: true };
+        let name = PathBuf::from(OsStr::from_bytes(b"[vdso]"));
+        thread.note_mapping(vdso..(vdso + size).page_up(), attributes, Some((&name, 0)), site);
+    }
+}
+
+/// The size of an ELF image that is mapped whole, which ends with its section headers.
+fn image_size(image: GuestAddr) -> Option<u64> {
+    let [section_headers, _, counts] = memory::read_words(image + 40).ok().filter(|_| !image.is_null())?;
+    Some(section_headers + (counts >> 16 & 0xffff) * (counts >> 32 & 0xffff))
+}

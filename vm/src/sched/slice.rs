@@ -1,0 +1,38 @@
+//! How long a thread keeps the permit while others want it.
+//!
+//! Time is counted in the guest's backward and indirect branches. A switch costs some microseconds, so
+//! long slices are cheap; but they start short, or one worker would drain a queue before the rest began.
+
+/// Branches between one look at the scheduler and the next.
+pub(crate) const QUANTUM: i32 = 2048;
+
+/// A few milliseconds.
+const LONGEST: u32 = 256;
+/// The most that a thread back from the kernel waits for each one ahead of it.
+const WHILE_URGENT: u32 = 8;
+
+/// In quanta.
+pub(crate) struct Slice {
+    length: u32,
+    used: u32,
+}
+
+impl Slice {
+    pub fn after_start() -> Self {
+        Self { length: 1, used: 0 }
+    }
+
+    pub fn after_wait() -> Self {
+        Self { length: 4, used: 0 }
+    }
+
+    /// Counts one quantum. A slice that is used up makes the next twice as long.
+    pub fn is_over(&mut self, urgent: bool) -> bool {
+        self.used += 1;
+        let over = self.used >= if urgent { self.length.min(WHILE_URGENT) } else { self.length };
+        if over {
+            *self = Self { length: LONGEST.min(self.length * 2), used: 0 };
+        }
+        over
+    }
+}

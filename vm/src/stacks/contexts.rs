@@ -1,0 +1,190 @@
+//! The calling-context tree: one small number for a place in the code and the calls that led there.
+//!
+//! Invariant: a node never changes once a bucket leads to it, so lookups take no lock.
+//! Gives up: a call site appears once in a stack. Reaching it again goes back to its first node, or
+//! two recursive calls would make contexts exponential.
+
+use std::io;
+use std::mem::offset_of;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use iced_x86::IcedError;
+use iced_x86::code_asm::*;
+
+use super::shadow::{FRAME_SIZE, Frame};
+use crate::cpu::slot;
+use crate::gate::Payload;
+use crate::host::region::Region;
+use crate::lock;
+use crate::sites::SiteId;
+
+/// A place in the code with its call stack. It is never zero, and is less than [`StackId::LIMIT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
+
+impl StackId {
+    pub const EMPTY: Self = Self(1);
+    pub const LIMIT: u32 = (1 << 23) - 1;
+}
+
+/// The last ids are kept for stacks of one frame, so that a finding always names its own line.
+const DEEP_LIMIT: u32 = StackId::LIMIT - (1 << 20);
+const BUCKET_BITS: u32 = 18;
+const BUCKET_BYTES: usize = 4 << BUCKET_BITS;
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Buckets, then nodes of two words: `parent << 32 | site`, and `next << 32 | context`. A bucket or
+/// a `next` holds twice a node's index, which is its offset in words.
+pub(crate) struct Contexts {
+    table: Region,
+    count: Mutex<u32>,
+    exhausted: AtomicBool,
+}
+
+impl Contexts {
+    pub fn new() -> io::Result<Self> {
+        let table = Region::new(BUCKET_BYTES as u64 + (u64::from(StackId::LIMIT) + 1) * 16)?;
+        Ok(Self { table, count: Mutex::new(StackId::EMPTY.0 + 1), exhausted: AtomicBool::new(false) })
+    }
+
+    fn nodes(&self) -> &[AtomicU64] {
+        &self.table.words()[BUCKET_BYTES / 8..]
+    }
+
+    fn bucket(&self, key: u64) -> &AtomicU32 {
+        &self.table.half_words()[(key.wrapping_mul(MULTIPLIER) >> (64 - BUCKET_BITS)) as usize]
+    }
+
+    #[inline]
+    fn find(&self, key: u64) -> Option<StackId> {
+        let mut at = self.bucket(key).load(Acquire) as usize;
+        while at != 0 {
+            let rest = self.nodes()[at + 1].load(Relaxed);
+            if self.nodes()[at].load(Relaxed) == key {
+                return Some(StackId(rest as u32));
+            }
+            at = (rest >> 32) as usize;
+        }
+        None
+    }
+
+    #[inline]
+    pub fn child(&self, parent: StackId, site: SiteId) -> StackId {
+        let key = u64::from(parent.0) << 32 | u64::from(Payload::naming(site).0);
+        self.find(key).unwrap_or_else(|| self.add(key, parent, site))
+    }
+
+    #[cold]
+    fn add(&self, key: u64, parent: StackId, site: SiteId) -> StackId {
+        let mut count = lock(&self.count);
+        if let Some(found) = self.find(key) {
+            return found;
+        }
+        if *count >= if parent == StackId::EMPTY { StackId::LIMIT } else { DEEP_LIMIT } {
+            drop(count);
+            self.exhausted.store(true, Relaxed);
+            return if parent == StackId::EMPTY { parent } else { self.child(StackId::EMPTY, site) };
+        }
+        let earlier = self.ancestry(parent).find(|&(_, seen)| seen == site);
+        let context = earlier.map_or(StackId(*count), |(node, _)| node);
+        let (at, bucket) = (*count as usize * 2, self.bucket(key));
+        self.nodes()[at].store(key, Relaxed);
+        self.nodes()[at + 1].store(u64::from(bucket.load(Relaxed)) << 32 | u64::from(context.0), Relaxed);
+        bucket.store(at as u32, Release);
+        *count += 1;
+        context
+    }
+
+    /// A stack's nodes and their sites, innermost first.
+    pub fn ancestry(&self, stack: StackId) -> impl Iterator<Item = (StackId, SiteId)> {
+        let mut node = stack;
+        std::iter::from_fn(move || {
+            let key = self.nodes().get(node.0 as usize * 2)?.load(Relaxed);
+            let this = std::mem::replace(&mut node, StackId((key >> 32) as u32));
+            (key != 0).then(|| (this, Payload(key as u32).site()))
+        })
+    }
+
+    /// Whether some stacks were cut short for lack of ids.
+    pub fn is_exhausted(&self) -> bool {
+        self.exhausted.load(Relaxed)
+    }
+
+    /// Emits the twin of [`super::ShadowStack::context`], as a routine for the host stack.
+    ///
+    /// In: `eax`, the payload of an access. Out: `eax`, its context, or zero if that is not in the
+    /// tree yet. Clobbers `rcx`, `rdx` and the flags.
+    pub fn emit_current(&self, asm: &mut CodeAssembler) -> Result<(), IcedError> {
+        let [mut child, mut compare, mut chain, mut unnamed, mut outwards, mut inwards, mut unknown] =
+            std::array::from_fn(|_| asm.create_label());
+        let (site, context) = (offset_of!(Frame, site) as i32, offset_of!(Frame, context) as i32);
+        asm.mov(rdx, slot!(shadow_sp))?;
+        asm.mov(edx, rdx + context)?;
+        asm.test(edx, edx)?;
+        asm.jz(unnamed)?;
+
+        asm.set_label(&mut child)?;
+        asm.shl(rdx, 32)?;
+        asm.or(rdx, rax)?;
+        asm.mov(rax, MULTIPLIER)?;
+        asm.imul_2(rax, rdx)?;
+        asm.shr(rax, 64 - BUCKET_BITS)?;
+        asm.mov(rcx, self.table.start())?;
+        asm.mov(eax, rcx + rax * 4)?;
+        asm.set_label(&mut compare)?;
+        asm.cmp(rdx, rcx + rax * 8 + BUCKET_BYTES as i32)?;
+        asm.jne(chain)?;
+        asm.mov(eax, rcx + rax * 8 + (BUCKET_BYTES as i32 + 8))?;
+        asm.ret()?;
+        asm.set_label(&mut chain)?;
+        asm.mov(eax, rcx + rax * 8 + (BUCKET_BYTES as i32 + 12))?;
+        asm.test(eax, eax)?;
+        asm.jnz(compare)?;
+        asm.ret()?;
+
+        // A frame gets its context when it first needs one. The bottom frame always has one.
+        asm.set_label(&mut unnamed)?;
+        asm.push(rsi)?;
+        asm.push(rax)?;
+        asm.mov(rsi, slot!(shadow_sp))?;
+        asm.set_label(&mut outwards)?;
+        asm.add(rsi, FRAME_SIZE as i32)?;
+        asm.mov(edx, rsi + context)?;
+        asm.test(edx, edx)?;
+        asm.jz(outwards)?;
+        asm.set_label(&mut inwards)?;
+        asm.sub(rsi, FRAME_SIZE as i32)?;
+        asm.mov(eax, rsi + site)?;
+        asm.call(child)?;
+        asm.test(eax, eax)?;
+        asm.jz(unknown)?;
+        asm.mov(rsi + context, eax)?;
+        asm.mov(edx, eax)?;
+        asm.cmp(rsi, slot!(shadow_sp))?;
+        asm.jne(inwards)?;
+        asm.pop(rax)?;
+        asm.pop(rsi)?;
+        asm.jmp(child)?;
+        asm.set_label(&mut unknown)?;
+        asm.pop(rcx)?;
+        asm.pop(rsi)?;
+        asm.ret()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recursion_folds_to_the_first_visit() {
+        let contexts = Contexts::new().unwrap();
+        let path =
+            |sites: &[u32]| sites.iter().fold(StackId::EMPTY, |at, &site| contexts.child(at, SiteId(site)));
+        assert_eq!(path(&[1, 2, 3, 2, 3, 2, 4]), path(&[1, 2, 4]));
+        let sites: Vec<_> = contexts.ancestry(path(&[1, 2, 3, 5])).map(|(_, site)| site.0).collect();
+        assert_eq!(sites, [5, 3, 2, 1]);
+    }
+}

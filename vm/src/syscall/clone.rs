@@ -1,0 +1,237 @@
+//! New threads and new processes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use syscalls::{Errno, Sysno};
+
+use crate::cpu::{Cpu, RAX, RSP, mailbox};
+use crate::host::call::{RESTART, SysResult, call, gettid};
+use crate::host::thread::{self as host, set_gs_base};
+use crate::sched::Seat;
+use crate::signal::host::{self as signals, HandlerStack};
+use crate::sites::SiteId;
+use crate::stacks::ShadowStack;
+use crate::thread::Thread;
+use crate::tool::{NewThread, Shortfall};
+use crate::vcpu::Vcpu;
+use crate::{GuestAddr, ThreadId, Tool, lock, memory};
+
+const THREAD: i32 = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+/// What we do ourselves, whichever way the child is made.
+const EMULATED: i32 = libc::CLONE_SETTLS | libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID;
+/// The signal that the C library's first `pthread_create` takes for itself.
+const SIGSETXID: i32 = 33;
+
+#[derive(Default)]
+struct Request {
+    flags: u64,
+    stack_pointer: GuestAddr,
+    stack_bottom: Option<GuestAddr>,
+    parent_word: GuestAddr,
+    child_word: GuestAddr,
+    thread_pointer: GuestAddr,
+}
+
+impl Request {
+    fn new(name: Sysno, args: [u64; 6]) -> Result<Self, Errno> {
+        let [flags, stack_pointer, parent_word, child_word, thread_pointer, _] = args.map(GuestAddr);
+        let flags = u64::from(flags.0 as u32);
+        let with_flags = |flags: i32| Self { flags: (flags | libc::SIGCHLD) as u64, ..Self::default() };
+        match name {
+            Sysno::fork => Ok(with_flags(0)),
+            Sysno::vfork => Ok(with_flags(libc::CLONE_VM | libc::CLONE_VFORK)),
+            Sysno::clone => {
+                Ok(Self { flags, stack_pointer, stack_bottom: None, parent_word, child_word, thread_pointer })
+            }
+            _ if args[1] < 64 => Err(Errno::EINVAL),
+            _ => {
+                let [flags, _, child_word, parent_word, _, stack, size, thread_pointer] =
+                    memory::read_words(GuestAddr(args[0]))?.map(GuestAddr);
+                // Only for a thread does it say more than `clone`, on which every caller falls back.
+                if flags.0 >> 32 != 0 || flags.0 as i32 & libc::CLONE_THREAD == 0 {
+                    return Err(Errno::ENOSYS);
+                }
+                let (stack_pointer, stack_bottom) =
+                    (stack + size.0, Some(stack).filter(|stack| !stack.is_null()));
+                Ok(Self {
+                    flags: flags.0,
+                    stack_pointer,
+                    stack_bottom,
+                    parent_word,
+                    child_word,
+                    thread_pointer,
+                })
+            }
+        }
+    }
+
+    fn has(&self, flags: i32) -> bool {
+        self.flags as i32 & flags == flags
+    }
+
+    fn store_id(&self, flag: i32, word: GuestAddr, id: u32) {
+        if self.has(flag) {
+            let _ = memory::write(word, &id.to_le_bytes());
+        }
+    }
+
+    fn exit_word(&self) -> GuestAddr {
+        if self.has(libc::CLONE_CHILD_CLEARTID) { self.child_word } else { GuestAddr(0) }
+    }
+
+    fn set_registers(&self, cpu: &mut Cpu) {
+        cpu.gpr[RAX] = 0;
+        if !self.stack_pointer.is_null() {
+            cpu.gpr[RSP] = self.stack_pointer.0;
+        }
+        if self.has(libc::CLONE_SETTLS) {
+            cpu.fs_base = self.thread_pointer.0;
+        }
+    }
+}
+
+impl<T: Tool> Thread<T> {
+    pub(super) fn clone_call(&mut self, name: Sysno, args: [u64; 6], site: SiteId) -> SysResult {
+        let request = Request::new(name, args)?;
+        signals::block_all();
+        let result = match request.flags as i32 & THREAD {
+            _ if mailbox().pending.load(Relaxed) != 0 => Err(RESTART),
+            THREAD => self.new_thread(&request, site),
+            0 => self.fork(&request),
+            libc::CLONE_VM if request.has(libc::CLONE_VFORK) => self.vfork(&request),
+            shared => {
+                if shared & libc::CLONE_THREAD == 0 && shared & libc::CLONE_VM != 0 {
+                    self.tool
+                        .shortfall(Shortfall::Refused("a process that shares memory with a running parent"));
+                }
+                Err(Errno::EINVAL)
+            }
+        };
+        signals::restore_mask();
+        result
+    }
+
+    fn new_thread(&mut self, request: &Request, site: SiteId) -> SysResult {
+        let (engine, tool, process) = (self.vcpu.engine, self.tool, self.vcpu.process.clone());
+        let (shadow, handler_stack) =
+            ShadowStack::new().ok().zip(HandlerStack::new().ok()).ok_or(Errno::EAGAIN)?;
+        let mut registers = self.vcpu.cpu.clone();
+        request.set_registers(&mut registers);
+        let (stack_pointer, thread_pointer) = (GuestAddr(registers.gpr[RSP]), GuestAddr(registers.fs_base));
+        let (pc, mask, exit_word) = (self.vcpu.pc, signals::guest_mask(), request.exit_word());
+        let (seat, identity) = (Arc::new(Seat::default()), Arc::new(Mutex::new(None)));
+        let (own_seat, own_identity) = (seat.clone(), identity.clone());
+
+        let kernel_id = host::spawn(Box::new(move || {
+            handler_stack.activate();
+            own_seat.wait();
+            let Some((id, state)) = lock(&own_identity).take() else { return };
+            // SAFETY: this host thread is new.
+            let mut vcpu = unsafe { Vcpu::new(engine, process, id, own_seat, shadow) };
+            registers.own_address = vcpu.cpu.own_address;
+            *vcpu.cpu = registers;
+            (vcpu.pc, vcpu.exit_word) = (pc, exit_word);
+            vcpu.shadow.start(vcpu.cpu, stack_pointer + 256, engine.stubs.wrong_return);
+            mailbox().mask.store(mask, Relaxed);
+            signals::restore_mask();
+            let mut thread = Thread { vcpu, tool, state, exit_status: None };
+            thread.run();
+            thread.retire_with(|| handler_stack.recycle());
+        }))?;
+
+        let id = ThreadId(engine.threads_created.fetch_add(1, Relaxed) + 1);
+        if id == ThreadId(2) {
+            lock(&self.vcpu.process.actions).install(SIGSETXID);
+        }
+        request.store_id(libc::CLONE_PARENT_SETTID, request.parent_word, kernel_id);
+        request.store_id(libc::CLONE_CHILD_SETTID, request.child_word, kernel_id);
+        let stack_bottom = request.stack_bottom.or_else(|| self.guarded_stack_bottom(stack_pointer));
+        let child = NewThread { id, kernel_id, stack_pointer, stack_bottom, thread_pointer, exit_word };
+        let (_, state, mut guest) = self.event(site);
+        *lock(&identity) = Some((id, tool.spawn(Some((state, &mut guest)), &child)));
+        self.follow_watching();
+        engine.scheduler.admit(&seat);
+        Ok(kernel_id.into())
+    }
+
+    fn follow_watching(&mut self) {
+        let watching = self.tool.watches_memory();
+        if self.vcpu.engine.watch_memory.swap(watching, Relaxed) != watching {
+            self.empty_cache();
+        }
+    }
+
+    /// The start of the mapping that holds `sp`, if a guard page says that all of it is stack.
+    fn guarded_stack_bottom(&self, sp: GuestAddr) -> Option<GuestAddr> {
+        let regions = lock(&self.vcpu.engine.regions);
+        let (stack, _) = regions.at(sp - 1)?;
+        let (guard, how) = regions.at(stack.start - 1)?;
+        (how.protection == libc::PROT_NONE && guard.end.0 - guard.start.0 <= 1 << 16).then_some(stack.start)
+    }
+
+    fn fork(&mut self, request: &Request) -> SysResult {
+        let (engine, id) = (self.vcpu.engine, self.vcpu.id);
+        let for_kernel = request.flags & !(EMULATED as u64);
+        let fork = || match for_kernel as i32 {
+            libc::SIGCHLD => host::fork(),
+            _ => call(Sysno::clone, [for_kernel, 0, request.parent_word.0]),
+        };
+        let result = self.alone(|thread| {
+            thread.tool.forking(&mut thread.state);
+            engine.scheduler.across_fork(id, fork, |result| *result == Ok(0))
+        });
+        if result == Ok(0) {
+            self.become_child(request);
+            if let Some(standard_error) = &self.vcpu.process.standard_error {
+                standard_error.close();
+            }
+            self.vcpu.process = Arc::new(self.vcpu.process.for_child());
+            self.tool.forked(&mut self.state);
+            self.follow_watching();
+        }
+        result
+    }
+
+    fn become_child(&mut self, request: &Request) {
+        request.set_registers(self.vcpu.cpu);
+        request.store_id(libc::CLONE_CHILD_SETTID, request.child_word, gettid());
+        set_gs_base(self.vcpu.cpu.fs_base);
+        (self.vcpu.exit_word, self.vcpu.robust_list) = (request.exit_word(), GuestAddr(0));
+        mailbox().held.store(0, Relaxed);
+    }
+
+    /// The child stands in for this thread, with its permit, until it calls `exec` or exits.
+    fn vfork(&mut self, request: &Request) -> SysResult {
+        self.alone(|thread| thread.tool.forking(&mut thread.state));
+        let vcpu = &mut self.vcpu;
+        let (registers, frames, hooks) = (vcpu.cpu.clone(), vcpu.frames().to_vec(), vcpu.hooks.clone());
+        let saved =
+            (vcpu.pc, vcpu.mode, vcpu.alternate_stack, vcpu.exit_word, vcpu.robust_list, vcpu.borrowed);
+        let (mask, generation, child_process) =
+            (signals::guest_mask(), vcpu.generation, vcpu.process.for_child());
+        let process = std::mem::replace(&mut vcpu.process, Arc::new(child_process));
+        self.tool.lend_memory(&mut self.state, true);
+
+        let flags = request.flags & !(libc::CLONE_SETTLS as u64);
+        let result = host::vfork(flags, [request.parent_word, request.child_word], &mut || {
+            self.vcpu.borrowed = true;
+            self.become_child(request);
+            signals::restore_mask();
+            self.run();
+        });
+
+        let vcpu = &mut self.vcpu;
+        if !vcpu.has_permit {
+            vcpu.engine.scheduler.acquire(&vcpu.seat);
+        }
+        (*vcpu.cpu, vcpu.hooks, vcpu.process, vcpu.generation) = (registers, hooks, process, generation);
+        (vcpu.pc, vcpu.mode, vcpu.alternate_stack, vcpu.exit_word, vcpu.robust_list, vcpu.borrowed) = saved;
+        vcpu.shadow.replace(vcpu.cpu, &frames);
+        mailbox().mask.store(mask, Relaxed);
+        mailbox().pending.store(0, Relaxed);
+        self.tool.lend_memory(&mut self.state, self.vcpu.borrowed);
+        self.regained_permit();
+        result
+    }
+}

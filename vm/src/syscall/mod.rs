@@ -1,0 +1,158 @@
+//! The guest's system calls. Most go to the kernel as they are; [`table`] says which may block.
+
+mod clone;
+mod descriptors;
+pub(crate) mod exec;
+mod exit;
+mod futex;
+mod identity;
+mod limits;
+mod mappings;
+pub mod table;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use syscalls::{Errno, Sysno};
+
+use crate::cpu::{RAX, RCX, RDI, RDX, RSI, mailbox};
+use crate::host::call::{self, RESTART, SysResult};
+use crate::host::file::File;
+use crate::host::thread::set_gs_base;
+use crate::sites::SiteId;
+use crate::thread::Thread;
+use crate::tool::{Ending, Shortfall, SystemCall};
+use crate::{GuestAddr, Schedule, Tool, memory, with_vector_state_saved};
+use table::Blocking;
+
+/// The newer futex calls, which would bypass the scheduler. Programs fall back on the old one.
+const FUTEX2: [u64; 4] = [449, 454, 455, 456];
+
+impl<T: Tool> Thread<T> {
+    /// `vcpu.pc` is already past the instruction, which is at `pc`.
+    pub fn syscall(&mut self, site: SiteId, pc: GuestAddr) {
+        if mailbox().pending.load(Relaxed) != 0 {
+            return self.vcpu.pc = pc;
+        }
+        let cpu = &mut *self.vcpu.cpu;
+        let number = u64::from(cpu.gpr[RAX] as u32);
+        let args = [RDI, RSI, RDX, 10, 8, 9].map(|register| cpu.gpr[register]);
+        (cpu.gpr[RCX], cpu.gpr[11]) = (self.vcpu.pc.0, cpu.rflags);
+        let call = SystemCall { number, args, row: table::describe(number) };
+        let result = match Sysno::new(number as usize) {
+            // It replaces the vector state, and `rax` too.
+            Some(Sysno::rt_sigreturn) => match self.sigreturn() {
+                Ok(()) => return,
+                Err(errno) => Err(errno),
+            },
+            name => with_vector_state_saved(|| self.observed(&call, name, site)),
+        };
+        match result {
+            Err(RESTART) => self.vcpu.pc = pc,
+            result => self.vcpu.cpu.gpr[RAX] = call::encode(result) as u64,
+        }
+    }
+
+    fn observed(&mut self, call: &SystemCall, name: Option<Sysno>, site: SiteId) -> SysResult {
+        let (tool, state, mut guest) = self.event(site);
+        tool.before_syscall(state, call, &mut guest);
+        let result = match name {
+            _ if FUTEX2.contains(&call.number) => Err(Errno::ENOSYS),
+            Some(name) => self.perform(call, name, site),
+            None => self.pass_on(call, call.args),
+        };
+        if result != Err(RESTART) && self.exit_status.is_none() {
+            let (tool, state, mut guest) = self.event(site);
+            tool.after_syscall(state, call, call::encode(result), &mut guest);
+        }
+        result
+    }
+
+    fn perform(&mut self, call: &SystemCall, name: Sysno, site: SiteId) -> SysResult {
+        use Sysno::*;
+        let args = call.args;
+        match name {
+            futex => self.futex(call, site),
+            sched_yield if self.vcpu.engine.scheduler.schedule == Schedule::Fair => {
+                self.yield_permit();
+                call::call(sched_yield, [])
+            }
+            mmap | munmap | mprotect | pkey_mprotect | mremap | madvise | brk | shmat | shmdt => {
+                self.change_mappings(name, args, site)
+            }
+            clone | clone3 | fork | vfork => self.clone_call(name, args, site),
+            execve => self.exec(libc::AT_FDCWD, [args[0], args[1], args[2]], 0),
+            execveat => self.exec(args[0] as i32, [args[1], args[2], args[3]], args[4] as i32),
+            exit => self.exit_thread(args[0] as i32, site),
+            exit_group => self.end_process(Ending::Exit(args[0] as i32 & 0xff)),
+            set_tid_address => {
+                self.vcpu.exit_word = GuestAddr(args[0]);
+                Ok(call::gettid().into())
+            }
+            // The kernel still walks the list if the process is killed.
+            set_robust_list => call::call(name, args).inspect(|_| self.vcpu.robust_list = GuestAddr(args[0])),
+            // The kernel cannot restart a sequence that runs from the code cache.
+            rseq => Err(Errno::ENOSYS),
+            arch_prctl => self.arch_prctl(args),
+            rt_sigaction => self.sigaction(args),
+            rt_sigprocmask => self.sigprocmask(args),
+            sigaltstack => self.sigaltstack(args),
+            getrlimit => self.resource_limit(call, args[0], 0, args[1]),
+            setrlimit => self.resource_limit(call, args[0], args[1], 0),
+            prlimit64 if args[0] as u32 == 0 || args[0] as u32 == std::process::id() => {
+                self.resource_limit(call, args[1], args[2], args[3])
+            }
+            close | close_range | dup | dup2 | dup3 | fcntl => self.around_hidden_descriptor(call, name),
+            rt_sigsuspend => self.with_temporary_mask(call, args[0]),
+            ppoll => self.with_temporary_mask(call, args[3]),
+            epoll_pwait | epoll_pwait2 => self.with_temporary_mask(call, args[4]),
+            pselect6 => self.with_temporary_mask(call, memory::read_u64(GuestAddr(args[5])).unwrap_or(0)),
+            _ => self.with_own_identity(call, name),
+        }
+    }
+
+    /// Lets the kernel do the call, with these arguments.
+    fn pass_on(&mut self, call: &SystemCall, args: [u64; 6]) -> SysResult {
+        if call.row.is_none() {
+            self.tool.shortfall(Shortfall::UnknownSyscall(call.number));
+        }
+        let blocks = !self.vcpu.engine.scheduler.is_only_thread()
+            && match call.row.map_or(Blocking::Always, |row| row.blocking(&args)) {
+                Blocking::Never => false,
+                Blocking::Always => true,
+                Blocking::OnDescriptor(position) => File::behind(args[position] as i32) != File::Storage,
+            };
+        let perform = || call::interruptible(call.number, &args);
+        if blocks { self.without_permit(perform) } else { perform() }
+    }
+
+    fn with_temporary_mask(&mut self, call: &SystemCall, mask: u64) -> SysResult {
+        let result = self.pass_on(call, call.args);
+        if result == Err(Errno::EINTR) && mask != 0 && mailbox().pending.load(Relaxed) != 0 {
+            self.vcpu.temporary_mask = memory::read_u64(GuestAddr(mask)).ok();
+        }
+        result
+    }
+
+    fn arch_prctl(&mut self, args @ [code, value, ..]: [u64; 6]) -> SysResult {
+        const SET_GS: u64 = 0x1001;
+        const SET_FS: u64 = 0x1002;
+        const GET_FS: u64 = 0x1003;
+        const GET_GS: u64 = 0x1004;
+        const ENABLE_SHADOW_STACK: u64 = 0x5001;
+        let cpu = &mut *self.vcpu.cpu;
+        match code {
+            SET_GS | SET_FS if value >> 47 != 0 => return Err(Errno::EPERM),
+            SET_GS => cpu.gs_base = value,
+            SET_FS => {
+                cpu.fs_base = value;
+                set_gs_base(value);
+            }
+            GET_FS => memory::write_words(GuestAddr(value), [cpu.fs_base])?,
+            GET_GS => memory::write_words(GuestAddr(value), [cpu.gs_base])?,
+            // The processor's shadow stack would not agree with our calls and returns.
+            ENABLE_SHADOW_STACK => return Err(Errno::EOPNOTSUPP),
+            _ => return call::call(Sysno::arch_prctl, args),
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,99 @@
+//! Code that runs before the guest's own: the tool's checks, and the test that code is unchanged.
+
+use iced_x86::code_asm::*;
+use iced_x86::{Code, Instruction, Register};
+
+use super::copy::memory_operand;
+use super::decode::Source;
+use super::emitter::{Borrowed, Cold, Emitted, Emitter};
+use super::plan::{Check, Way};
+use crate::cache::Origin;
+use crate::cpu::slot;
+use crate::gate::{self, Payload, Reason};
+use crate::sites::{Role, Site};
+use crate::{AccessKind, GuestAddr, Tool};
+
+impl<T: Tool> Emitter<'_, T> {
+    pub fn check(&mut self, check: &Check, instruction: &Instruction, flags_live: bool) -> Emitted {
+        let role = if check.kind == AccessKind::Write { Role::Write } else { Role::Read };
+        let site = Site {
+            role,
+            size: check.size,
+            tag: check.tag,
+            ..Site::plain(GuestAddr(instruction.ip()), self.mode)
+        };
+        let site = self.env.sites.intern(site);
+        let gate = self.env.stubs.gate;
+        if check.way == Way::Computed {
+            self.take_scratch();
+            return gate::emit_call(&mut self.asm, gate, Payload::new(Reason::ComputedAccess, site.0));
+        }
+        let payload = Payload::new(Reason::Access, site.0);
+        self.load_address(instruction)?;
+        if check.way == Way::Call {
+            return gate::emit_call(&mut self.asm, gate, payload);
+        }
+        if flags_live {
+            self.save_flags()?;
+        }
+        let (miss, back, start) = (self.asm.create_label(), self.asm.create_label(), self.position());
+        let routine = self.env.tool.emit_check(&mut self.asm, check.kind, check.size, miss)?.unwrap_or(gate);
+        self.origins.push((start, Origin::Check { resume: self.cold.len() }));
+        self.cold.push((miss, Cold::Miss { routine, payload, back }));
+        self.bind(back)?;
+        if flags_live { self.restore_flags() } else { Ok(()) }
+    }
+
+    /// Puts the address of the memory operand in `r11`.
+    fn load_address(&mut self, instruction: &Instruction) -> Emitted {
+        let registers = [instruction.memory_base(), instruction.memory_index()];
+        if instruction.is_ip_rel_memory_operand() {
+            self.load_constant(r11, instruction.ip_rel_memory_address())?;
+        } else if registers == [Register::None; 2] {
+            self.load_constant(r11, instruction.memory_displacement64())?;
+        } else {
+            let general = registers.iter().filter(|register| register.is_gpr());
+            self.load(general.fold(0, |set, register| set | 1 << register.full_register().number()))?;
+            self.asm.add_instruction(Instruction::with2(
+                Code::Lea_r64_m,
+                Register::R11,
+                memory_operand(instruction),
+            )?)?;
+        }
+        self.take_scratch();
+        let base = match instruction.segment_prefix() {
+            Register::FS => slot!(fs_base),
+            Register::GS => slot!(gs_base),
+            _ => return Ok(()),
+        };
+        self.asm.mov(r10, base)?;
+        self.asm.lea(r11, r11 + r10)
+    }
+
+    /// Exits to have the block made again unless the guest's bytes are still those that it was made from.
+    pub fn verify_source(&mut self, source: &Source, end: GuestAddr, flags_live: bool) -> Emitted {
+        let bytes = source.from(source.start.0);
+        let bytes = &bytes[..bytes.len().min((end.0 - source.start.0) as usize)];
+        let restore = if flags_live { Borrowed::Flags } else { Borrowed::Nothing };
+        let payload = Payload::new(Reason::Stale, self.mode as u32);
+        let resume = self.cold.len();
+        let changed = self.add_cold(Cold::Exit { payload, pc: source.start, restore });
+        if flags_live {
+            self.save_flags()?;
+        }
+        self.load_constant(r11, source.start.0)?;
+        self.origins.push((self.position(), Origin::Check { resume }));
+        let width = if bytes.len() < 8 { 1 } else { 8 };
+        for offset in (0..bytes.len()).step_by(width).map(|offset| offset.min(bytes.len() - width)) {
+            match bytes[offset..].first_chunk::<8>() {
+                Some(&word) => {
+                    self.asm.mov(r10, u64::from_le_bytes(word))?;
+                    self.asm.cmp(r11 + offset as i32, r10)?;
+                }
+                None => self.asm.cmp(byte_ptr(r11 + offset as i32), i32::from(bytes[offset] as i8))?,
+            }
+            self.asm.jne(changed)?;
+        }
+        if flags_live { self.restore_flags() } else { Ok(()) }
+    }
+}
