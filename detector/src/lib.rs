@@ -47,6 +47,8 @@ pub struct Detector {
     modules: Mutex<modules::Modules>,
     threads: Mutex<threads::Threads>,
     large_blocks: Mutex<heap::LargeBlocks>,
+    /// What allocators have mapped.
+    arenas: Mutex<intervals::Intervals>,
     objects: Objects<sync::Object>,
     annotations: requests::Annotations,
     order: Mutex<locks::Order<threads::Stamp>>,
@@ -70,6 +72,7 @@ impl Detector {
             modules: Mutex::default(),
             threads: Mutex::default(),
             large_blocks: Mutex::default(),
+            arenas: Mutex::default(),
             objects: Objects::default(),
             annotations: requests::Annotations::default(),
             order: Mutex::new(locks::Order::new()),

@@ -127,7 +127,10 @@ impl Tool for Detector {
         });
     }
 
-    fn mapped(&self, _: &mut Thread, mapping: &Mapping, _: &mut Guest) {
+    fn mapped(&self, _: &mut Thread, mapping: &Mapping, guest: &mut Guest) {
+        if guest.is_quiet() {
+            lock(&self.arenas).insert(mapping.range.start.0..mapping.range.end.0);
+        }
         if let Some((path, offset)) = mapping.code_file {
             lock(&self.modules).add(path, offset, mapping.range.clone(), &self.reporter);
         }
@@ -135,6 +138,7 @@ impl Tool for Detector {
 
     fn unmapped(&self, thread: &mut Thread, range: Range<GuestAddr>, guest: &mut Guest) {
         lock(&self.modules).remove(&range);
+        lock(&self.arenas).remove(range.start.0..range.end.0);
         lock(&self.threads).forget_pointers(&(range.start.0..range.end.0));
         self.handle(thread, guest, |event| event.discard(range.start.0..range.end.0));
     }

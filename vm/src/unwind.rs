@@ -1,5 +1,8 @@
 //! Keeps the shadow stack in step when the guest does not simply call and return.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::cpu;
 use crate::sites::{Mode, Role};
 use crate::stacks::Switch;
 use crate::thread::Thread;
@@ -8,6 +11,8 @@ use crate::{GuestAddr, Tool, lock};
 impl<T: Tool> Thread<T> {
     /// A `ret` went somewhere that the top frame did not expect, or that frame's landing is gone.
     pub fn stray_return(&mut self) {
+        // It is an indirect branch, and a loop may have no other.
+        cpu::mailbox().budget.fetch_sub(1, Relaxed);
         let sp = self.vcpu.sp();
         let left =
             self.vcpu.frames().iter().take_while(|frame| !frame.is_boundary() && frame.sp < sp).count();

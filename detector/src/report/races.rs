@@ -58,7 +58,7 @@ impl Event<'_, '_> {
             if later.class == Class::Generated && instruction.is_some_and(|(class, _)| class == Class::Generated) {
                 return Err(Verdict::Generated);
             }
-            if event.is_library_business(conflict.address, step.stack) {
+            if event.is_library_business(conflict.address, step) {
                 return Err(Verdict::Harmless);
             }
             let present = event.present(later.what).at(later.access.address, later.access.size);
@@ -83,9 +83,15 @@ impl Event<'_, '_> {
     }
 
     /// The C library guards its own memory with locks that we do not follow.
-    fn is_library_business(&mut self, address: u64, earlier: StackId) -> bool {
+    fn is_library_business(&mut self, address: u64, earlier: Step) -> bool {
         let present = self.guest.stack();
-        (self.is_library_work(present) || self.is_library_work(earlier)) && self.is_library_memory(address)
+        if earlier.what == What::Free {
+            // As a thread ends, the allocator walks its lists of freed blocks with no call from the program.
+            let modules = lock(&self.detector.modules);
+            return self.guest.frames_of(present).all(|frame| modules.is_runtime(frame.pc));
+        }
+        (self.is_library_work(present) || self.is_library_work(earlier.stack))
+            && self.is_library_memory(address)
     }
 
     /// Whether the library did this for its own ends, rather than the program through a hooked function.
@@ -102,7 +108,7 @@ impl Event<'_, '_> {
             || detector.annotations.is_lent_to_library(address)
             || match detector.block_at(address) {
                 Some((_, block)) => self.is_library_work(block.stack) && !self.is_handed_over(block.stack),
-                None => false,
+                None => lock(&detector.arenas).contains(address),
             }
     }
 
