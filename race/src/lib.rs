@@ -20,8 +20,6 @@ mod record;
 mod sets;
 mod shadow;
 mod slots;
-#[cfg(test)]
-mod tests;
 mod thread;
 
 use std::io;

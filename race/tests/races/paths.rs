@@ -1,0 +1,84 @@
+//! The common race-free cases stay out of Rust. Agreement with the model cannot show that, since code that
+//! left everything to Rust would agree too.
+
+use unsnarl_race::{Access, Clock, Context, Kind, Limits, Races, Thread};
+
+use crate::machine::{Machine, Path};
+
+const ADDRESS: u64 = 0x1000_0000;
+const SIZES: [u64; 7] = [1, 2, 4, 8, 16, 32, 64];
+
+struct Bench {
+    machine: Machine,
+    races: Races,
+    threads: Vec<Thread>,
+}
+
+impl Bench {
+    fn new(serial: bool) -> Self {
+        let races = Races::new(serial, Limits::default()).unwrap();
+        assert!(races.note(ADDRESS).is_some());
+        let threads = (1..=4).map(|id| races.spawn(id, None).unwrap()).collect();
+        Self { machine: Machine::new(&races), races, threads }
+    }
+
+    fn access(&mut self, who: usize, kind: Kind, offset: u64, size: u64) -> Path {
+        let (access, context) =
+            (Access { kind, address: ADDRESS + offset, size }, Context(1 + offset as u32));
+        let path = self.machine.check(&self.threads[who], access, Some(context));
+        if path == Path::Rust {
+            assert!(self.races.access(&mut self.threads[who], access, || context).is_clear());
+        }
+        path
+    }
+
+    fn hand_over(&mut self, from: usize, to: usize) {
+        let mut clock = Clock::default();
+        self.races.release(&mut self.threads[from], &mut clock);
+        self.threads[to].acquire(&clock);
+    }
+}
+
+fn for_each_shape(test: impl Fn(&mut Bench, Kind, u64)) {
+    for serial in [true, false] {
+        for (kind, size) in SIZES.into_iter().flat_map(|size| [(Kind::Read, size), (Kind::Write, size)]) {
+            test(&mut Bench::new(serial), kind, size);
+        }
+    }
+}
+
+#[test]
+fn a_repeat_is_cleared_inline() {
+    for_each_shape(|bench, kind, size| {
+        assert_eq!(bench.access(0, kind, 0, size), Path::Routine, "{kind:?} of {size}");
+        let repeat = bench.access(0, kind, 0, size);
+        assert!(repeat == Path::Inline || size > 16 && repeat == Path::Routine, "{kind:?} of {size}");
+    });
+}
+
+#[test]
+fn neighbours_new_epochs_and_ordered_threads_need_no_rust() {
+    for_each_shape(|bench, kind, size| {
+        for (from, who) in [(0, 0), (0, 0), (0, 1), (1, 0)] {
+            bench.hand_over(from, who);
+            for offset in (0..size.max(8)).step_by(size as usize) {
+                assert_ne!(
+                    bench.access(who, kind, offset, size),
+                    Path::Rust,
+                    "{kind:?} of {size} at {offset}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn readers_in_a_set_soon_need_no_rust() {
+    for (serial, size) in SIZES.into_iter().flat_map(|size| [(true, size), (false, size)]) {
+        let mut bench = Bench::new(serial);
+        let mut round = || [0, 1, 2, 3].map(|who| bench.access(who, Kind::Read, 0, size));
+        assert_eq!(round()[..2], [Path::Routine; 2], "two readers of {size} fit in a cell");
+        let last = std::iter::repeat_with(round).nth(3).unwrap();
+        assert!(!last.contains(&Path::Rust), "{last:?} for {size} with serial {serial}");
+    }
+}

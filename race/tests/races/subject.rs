@@ -1,0 +1,78 @@
+//! The fast detector, wired up as a tool would wire it.
+//!
+//! Invariant: atomic history is kept for each byte, so that whatever is lost is lost by the crate.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use unsnarl_race::{Access, AtomicHistory, Earlier, Kind, Limits, Outcome, Races, Thread};
+
+use crate::machine::{Machine, Path};
+use crate::model::Event;
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub serial: bool,
+    pub emitted: bool,
+    pub limits: Limits,
+}
+
+pub struct Subject {
+    machine: Option<Machine>,
+    pub races: Races,
+    atomics: BTreeMap<u64, AtomicHistory>,
+}
+
+impl Subject {
+    pub fn new(setup: Setup, window: Range<u64>) -> Self {
+        let races = Races::new(setup.serial, setup.limits).unwrap();
+        // Reserves the shadow, without which the inline test faults.
+        assert!(races.note(window.start).and(races.note(window.end)).is_some());
+        Self { machine: setup.emitted.then(|| Machine::new(&races)), races, atomics: BTreeMap::new() }
+    }
+
+    pub fn run(&mut self, thread: &mut Thread, event: &Event, new_context: bool) -> Outcome {
+        let access = event.access();
+        let mut outcome = match event.what {
+            Earlier::Plain(_) => {
+                let context = Some(event.context).filter(|_| !new_context);
+                match self.machine.as_mut().map(|machine| machine.check(thread, access, context)) {
+                    Some(Path::Inline | Path::Routine) => return Outcome::default(),
+                    _ => self.races.access(thread, access, || event.context),
+                }
+            }
+            Earlier::Free => self.races.free(thread, event.bytes.clone(), event.context),
+            Earlier::Atomic(_) => return self.atomic(thread, event),
+        };
+        if outcome.marked || event.what == Earlier::Free {
+            for (&at, history) in self.atomics.range(event.bytes.clone()) {
+                self.races.compare_atomic(thread, history, at, access, &mut outcome);
+            }
+            if access.kind == Kind::Write {
+                self.atomics.retain(|at, _| !event.bytes.contains(at));
+            }
+        }
+        outcome
+    }
+
+    fn atomic(&mut self, thread: &Thread, event: &Event) -> Outcome {
+        let outcome = self.races.touch_object(thread, event.access());
+        for at in event.bytes.clone() {
+            // Freed bytes take no mark.
+            if self.races.is_marked(Access { address: at, size: 1, ..event.access() }) {
+                self.races.record_atomic(
+                    thread,
+                    self.atomics.entry(at).or_default(),
+                    event.kind(),
+                    event.context,
+                );
+            }
+        }
+        outcome
+    }
+
+    pub fn forget(&mut self, range: Range<u64>) {
+        self.atomics.retain(|at, _| !range.contains(at));
+        self.races.forget(range);
+    }
+}
