@@ -54,6 +54,10 @@ pub struct Cli {
     #[arg(long, value_enum, default_value_t = Tool::Detector)]
     pub tool: Tool,
 
+    /// Write /tmp/perf-PID.map, so that perf can name translated code
+    #[arg(long, hide_short_help = true)]
+    pub perf_map: bool,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,

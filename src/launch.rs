@@ -56,7 +56,8 @@ pub fn run(start_up: StartUp, args: Vec<OsString>) -> ! {
 fn new_run(cli: Cli) -> (Launch, Option<(Settings, Reporter)>) {
     let program = Program::find(&cli.command[0], cli.command.clone())
         .unwrap_or_else(|error| cannot_launch(error.into()));
-    let launch = Launch::new(program, cli.schedule());
+    let mut launch = Launch::new(program, cli.schedule());
+    launch.perf_map = cli.perf_map;
     if cli.tool == Tool::None {
         return (launch, None);
     }

@@ -38,7 +38,7 @@ impl Event<'_, '_> {
             if loads {
                 self.thread.race.acquire(&atomic.clock);
             }
-            if !look_around {
+            if !look_around && !races.is_settled(access) {
                 conflicts =
                     Some(races.touch_object(&self.thread.race, access)).filter(|found| !found.is_clear());
             }

@@ -88,7 +88,7 @@ impl Modules {
             (Role::CLibrary, _) if operand.locked => return Watch::No,
             (Role::CLibrary, _) => Class::Library,
             _ if operand.locked => Class::Locked,
-            _ if !is_move(operand) => Class::Plain,
+            _ if !is_move(operand) && !is_update(operand) => Class::Plain,
             (_, place) => {
                 let global = if let Place::Constant { address, .. } = place {
                     Some(module.offset(address))
@@ -108,6 +108,8 @@ impl Modules {
                     .map_or(Atomicity::Unknown, |symbols| symbols.classify(offset, access))
                 {
                     Atomicity::Plain => Class::Plain,
+                    Atomicity::Atomic if is_update(operand) && !in_frame => Class::Locked,
+                    _ if is_update(operand) => Class::Plain,
                     // An unoptimised atomic function moves its arguments through its frame.
                     Atomicity::Atomic if !in_frame => Class::AtomicMove,
                     _ if operand.kind == AccessKind::Read && decides_branch(operand.code) => Class::Poll,
@@ -143,6 +145,13 @@ fn is_move(operand: &Operand) -> bool {
     let folded =
         operand.kind == AccessKind::Read && matches!(mnemonic, Cmp | Test | Add | Sub | And | Or | Xor);
     matches!(operand.size, 1 | 2 | 4 | 8) && (moves || folded)
+}
+
+/// LLVM makes one such instruction of an atomic load, some arithmetic and an atomic store.
+fn is_update(operand: &Operand) -> bool {
+    use Mnemonic::*;
+    let arithmetic = matches!(operand.code[0].mnemonic(), Inc | Dec | Add | Sub | And | Or | Xor);
+    arithmetic && operand.kind == AccessKind::Write
 }
 
 /// Whether the value that the first instruction loads reaches a conditional branch soon after.

@@ -156,8 +156,10 @@ impl Tool for Detector {
         for kind in [race::Kind::Read, race::Kind::Write] {
             for width in Width::ALL.into_iter().rev() {
                 let any = table[kind as usize][Width::Any as usize].0;
-                table[kind as usize][width as usize] =
-                    routines.add(|asm| emitter.routine(asm, kind, width, any))?;
+                table[kind as usize][width as usize] = routines
+                    .add(&format!("check {kind:?} {width:?}"), |asm| {
+                        emitter.routine(asm, kind, width, any)
+                    })?;
             }
         }
         self.checks = Some(Checks { emitter, routines: table });
@@ -193,6 +195,12 @@ impl Tool for Detector {
 
     fn follows_abi(&self, pc: GuestAddr) -> bool {
         lock(&self.modules).has_unwind_information(pc)
+    }
+
+    fn describe(&self, pc: GuestAddr) -> Option<String> {
+        let modules = lock(&self.modules);
+        let module = modules.at(pc)?;
+        module.symbols.as_ref()?.frames(module.offset(pc)).pop()?.function
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {

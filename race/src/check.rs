@@ -247,20 +247,37 @@ impl Races {
         }
     }
 
+    /// Orders records by slot and then latest first, and keeps of each only what a later one lacks.
     fn make_set(&self, records: &mut Records) -> Record {
-        let identity = |record: &Record| record.without(0xff);
+        let key = |record: Record| (record.epoch().slot(), !record.epoch().0, record.context());
+        let (records, mut len, mut slots) = (&mut records[..], 0, 0);
         // Insertion sort, since all but one or two are in order.
-        for end in 1..records.len() {
-            let place =
-                records[..end].iter().rposition(|earlier| identity(earlier) <= identity(&records[end]));
-            records[place.map_or(0, |place| place + 1)..=end].rotate_right(1);
+        for start in (0..records.len().saturating_sub(1)).rev() {
+            let (record, mut place) = (records[start], start);
+            while place + 1 < records.len() && key(records[place + 1]) < key(record) {
+                records[place] = records[place + 1];
+                place += 1;
+            }
+            records[place] = record;
         }
-        records.dedup_by(|later, earlier| {
-            let same = identity(later) == identity(earlier);
-            *earlier = earlier.with(if same { later.bytes() } else { 0 });
-            same
-        });
-        self.sets.intern(records.iter().copied())
+        let (mut last, mut later_bytes) = (None, 0);
+        for index in 0..records.len() {
+            let (record, slot) = (records[index], records[index].epoch().slot());
+            if last.replace(slot) != Some(slot) {
+                (later_bytes, slots) = (0, slots + 1);
+            }
+            let left = record.without(later_bytes);
+            later_bytes |= if record.is_special() { 0 } else { record.bytes() };
+            if len > 0 && key(records[len - 1]) == key(left) {
+                records[len - 1] = records[len - 1].with(left.bytes());
+            } else if left.bytes() != 0 {
+                records[len] = left;
+                len += 1;
+            }
+        }
+        // One thread's own history of a granule is seldom another granule's too.
+        let records = records[..len].iter().copied();
+        if slots > 1 { self.sets.intern(records) } else { self.sets.add(records) }
     }
 
     /// Replaces each record of one kind. One left with no bytes goes.

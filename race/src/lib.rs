@@ -52,7 +52,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { clock: Epoch::LAST_CLOCK, idle_slots: 128, set_words: 1 << 19 }
+        Self { clock: Epoch::LAST_CLOCK, idle_slots: 128, set_words: 1 << 17 }
     }
 }
 

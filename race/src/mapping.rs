@@ -1,6 +1,7 @@
 //! Lazily touched memory that Rust and emitted code share. All of this crate's `unsafe` is here.
 
-use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_max_epu32, _mm_storeu_si128};
+use std::arch::asm;
+use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_storeu_si128};
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -120,15 +121,14 @@ pub(crate) fn raise_to(clock: &mut [[u32; LANES]], from: &[AtomicU32]) {
 
 /// # Safety
 /// Both must have `count` vectors. The engine does not start without SSE 4.2.
-#[target_feature(enable = "sse4.1")]
+#[inline(always)]
 unsafe fn raise(to: *mut __m128i, from: *const __m128i, count: usize) {
     for index in 0..count {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise. The intrinsic could not be inlined into code built for SSE2.
         unsafe {
-            _mm_storeu_si128(
-                to.add(index),
-                _mm_max_epu32(_mm_loadu_si128(to.add(index)), _mm_loadu_si128(from.add(index))),
-            )
-        };
+            let (mut own, other) = (_mm_loadu_si128(to.add(index)), _mm_loadu_si128(from.add(index)));
+            asm!("pmaxud {}, {}", inout(xmm_reg) own, in(xmm_reg) other, options(pure, nomem, nostack));
+            _mm_storeu_si128(to.add(index), own);
+        }
     }
 }

@@ -141,26 +141,35 @@ impl Races {
 
     /// Checks an access without recording it, as an atomic one or a lock's is, and marks its bytes as a
     /// synchronisation object's. From then on emitted code leaves every access to them to Rust.
-    #[inline]
+    #[inline(never)]
     pub fn touch_object(&self, thread: &Thread, access: Access) -> Outcome {
         let mut outcome = Outcome::default();
         for (chunk, piece) in self.shadow.covering(access.address..access.end()) {
             for cell in chunk.cells(piece) {
                 let bytes = bytes_within(cell.granule, access.address, access.end());
-                let write = cell.first(Kind::Write);
-                let only_mark = write.is(Special::Mark) && !write.more() && write.bytes() & bytes == bytes;
-                let read = cell.first(Kind::Read);
-                if !only_mark || read.more() || read.bytes() & bytes != 0 {
-                    self.mark(thread, cell, access.kind, bytes, &mut outcome);
-                }
+                self.mark(thread, cell, access.kind, bytes, &mut outcome);
             }
         }
         outcome
     }
 
+    /// Whether [`Races::touch_object`] is sure to find nothing and change nothing.
+    #[inline]
+    pub fn is_settled(&self, access: Access) -> bool {
+        let within = access.address % 8 + access.size <= 8;
+        let Some(cell) = self.shadow.existing_cell(access.address).filter(|_| within) else { return false };
+        let bytes = bytes_within(cell.granule, access.address, access.end());
+        let [first, second] = cell.pair(Kind::Write);
+        let (mark, other) = if first.is(Special::Mark) { (first, second) } else { (second, first) };
+        let is_read = || cell.pair(Kind::Read).iter().any(|read| read.bytes() & bytes != 0);
+        mark.is(Special::Mark)
+            && mark.bytes() & bytes == bytes
+            && other.bytes() & bytes == 0
+            && (access.kind == Kind::Read || !is_read())
+    }
+
     /// Plain records of the bytes go once they are ordered before this thread, whose own access then
     /// stands for them. One that conflicts goes too, having been handed to the caller.
-    #[inline(never)]
     fn mark(&self, thread: &Thread, cell: Cell, kind: Kind, bytes: u8, outcome: &mut Outcome) {
         if self.compare(thread, cell, kind, bytes, outcome) {
             return;
@@ -187,8 +196,7 @@ impl Races {
     /// Whether the first granule of an access may have a mark on its bytes.
     #[inline]
     pub fn is_marked(&self, access: Access) -> bool {
-        let Some(chunk) = self.shadow.existing_chunk(access.address) else { return false };
-        chunk.cells(access.address..access.address + 1).any(|cell| {
+        self.shadow.existing_cell(access.address).is_some_and(|cell| {
             let (writes, bytes) =
                 (cell.pair(Kind::Write), bytes_within(cell.granule, access.address, access.end()));
             let on_bytes = |record: &Record| record.is_special() && record.bytes() & bytes != 0;

@@ -9,11 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::mapping::Mapping;
 use crate::record::{Kind, Record, Special};
-use crate::shadow::{HAS_SETS, SPAN, Shadow};
+use crate::shadow::Shadow;
 
 /// The words in each of the two spaces that collection copies between.
 const SPACE: u64 = 1 << 31;
-const RECENT: usize = 1 << 13;
+const RECENT: usize = 1 << 12;
+/// A space this small keeps its pages between uses.
+const KEPT: u64 = 1 << 19;
 
 pub(crate) struct Sets {
     /// A set is its length and then its records, in order. After the spaces: recent handles, by hash.
@@ -57,30 +59,35 @@ impl Sets {
         set.unwrap_or_default().iter().map(|word| Record(word.load(Relaxed)))
     }
 
-    /// The handle of a set of these records, which are in order.
+    /// The handle of a set of these records, which are in order, that other cells may have too.
     pub fn intern(&self, records: impl ExactSizeIterator<Item = Record> + Clone) -> Record {
-        let (hash, bytes) = records.clone().fold((0u64, 0), |(hash, bytes), record| {
-            ((hash.rotate_left(23) ^ record.0).wrapping_mul(0x9e37_79b9_7f4a_7c15), bytes | record.bytes())
-        });
-        let recent = &self.recent()[(hash >> (64 - RECENT.ilog2())) as usize];
+        let mix =
+            |hash: u64, record: Record| (hash.rotate_left(23) ^ record.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let recent = &self.recent()[(records.clone().fold(0, mix) >> (64 - RECENT.ilog2())) as usize];
         let candidate = Record(recent.load(Acquire));
-        if candidate.bytes() == bytes
-            && candidate.is(Special::Set)
-            && self.records(candidate).eq(records.clone())
-        {
+        if candidate.is(Special::Set) && self.records(candidate).eq(records.clone()) {
             return candidate;
         }
+        let handle = self.add(records);
+        recent.store(handle.0, Release);
+        handle
+    }
+
+    /// The handle of a new set of these records, which are in order.
+    #[inline]
+    pub fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
         let len = records.len();
         let offset = self.next.fetch_add(len as u64 + 1, Relaxed);
         if offset > self.threshold.load(Relaxed) {
             self.wants_collection.store(true, Relaxed);
         }
-        let words = self.memory.slice::<AtomicU64>(offset as usize * 8, len + 1);
+        let (words, mut bytes) = (self.memory.slice::<AtomicU64>(offset as usize * 8, len + 1), 0);
         words[0].store(len as u64, Relaxed);
-        words[1..].iter().zip(records).for_each(|(word, record)| word.store(record.0, Relaxed));
-        let handle = Record::set(offset, bytes);
-        recent.store(handle.0, Release);
-        handle
+        for (word, record) in words[1..].iter().zip(records) {
+            word.store(record.0, Relaxed);
+            bytes |= record.bytes();
+        }
+        Record::set(offset, bytes)
     }
 
     /// Moves the sets that cells still use to the other space, and frees this one.
@@ -88,33 +95,41 @@ impl Sets {
         let old = self.next.load(Relaxed) / SPACE * SPACE;
         let (new, mut scanned) = (SPACE - old, 0);
         self.begin_at(new);
-        let mut last = [Record::EMPTY; 2];
-        for (chunk, range) in shadow.all() {
-            for span in chunk.flagged(range, HAS_SETS) {
+        for (chunk, _) in shadow.all() {
+            chunk.retain_spans_with_sets(|cells| {
                 let mut any = false;
-                for (cell, kind) in
-                    chunk.cells(span.clone()).flat_map(|cell| [(cell, Kind::Read), (cell, Kind::Write)])
-                {
-                    let [first, second] = cell.pair(kind);
-                    if second.is(Special::Set) {
-                        if second != last[0] {
-                            last = [second, self.intern(self.records(second))];
+                for cell in cells {
+                    for kind in [Kind::Read, Kind::Write] {
+                        let [first, second] = cell.pair(kind);
+                        if second.is(Special::Set) {
+                            cell.set_pair(kind, [first, self.forward(second)]);
+                            any = true;
                         }
-                        cell.set_pair(kind, [first, last[1]]);
-                        any = true;
                     }
+                    scanned += 1;
                 }
-                if !any {
-                    chunk.flags(span.start).fetch_and(!HAS_SETS, Relaxed);
-                }
-                scanned += SPAN / 8;
-            }
+                any
+            });
         }
-        self.memory.discard(old as usize * 8..(old + SPACE) as usize * 8);
         // The next collection waits until it can be paid for by the sets made meanwhile.
         let live = self.next.load(Relaxed) - new;
-        self.threshold.store(new + live + self.least_words.max(live).max(scanned), Relaxed);
+        let next = live + self.least_words.max(live).max(scanned);
+        self.threshold.store(new + next, Relaxed);
         self.wants_collection.store(false, Relaxed);
+        let kept = if next <= KEPT { KEPT } else { 0 };
+        self.memory.discard((old + kept) as usize * 8..(old + SPACE) as usize * 8);
+    }
+
+    /// Copies a set to the new space, once. Its old length word then holds its new handle.
+    fn forward(&self, handle: Record) -> Record {
+        let header = &self.memory.slice::<AtomicU64>(handle.set_offset() as usize * 8, 1)[0];
+        let moved = Record(header.load(Relaxed));
+        if moved.bytes() != 0 {
+            return moved;
+        }
+        let moved = self.intern(self.records(handle));
+        header.store(moved.0, Relaxed);
+        moved
     }
 
     /// No cell may hold a set.
@@ -127,6 +142,6 @@ impl Sets {
 
     fn begin_at(&self, offset: u64) {
         self.next.store(offset, Relaxed);
-        self.memory.discard(2 * SPACE as usize * 8..(2 * SPACE as usize + RECENT) * 8);
+        self.recent().iter().for_each(|recent| recent.store(0, Relaxed));
     }
 }

@@ -13,7 +13,7 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::lock;
 use crate::mapping::{Mapping, PAGE};
-use crate::record::{Kind, Record};
+use crate::record::{Kind, Record, Special};
 
 pub(crate) const CHUNK_BITS: u32 = 30;
 pub(crate) const CHUNKS: usize = 1 << (47 - CHUNK_BITS);
@@ -36,7 +36,7 @@ const END: usize = FLAGS + CHUNK / SPAN as usize;
 /// From a first record to its second.
 pub(crate) const TO_SECOND: i32 = (SECOND as i64 - FIRST as i64) as i32;
 
-pub(crate) const HAS_SETS: u8 = 1;
+const HAS_SETS: u8 = 1;
 pub(crate) const HAS_OBJECTS: u8 = 2;
 
 /// Of a kind's record within a cell.
@@ -64,7 +64,7 @@ impl Cell<'_> {
     }
 
     fn second_word(&self, kind: Kind) -> &AtomicU64 {
-        &self.chunk.0.slice::<AtomicU64>(SECOND + offset(self.granule) * 2, 2)[position(kind)]
+        &self.chunk.planes.slice::<AtomicU64>(SECOND + offset(self.granule) * 2, 2)[position(kind)]
     }
 
     /// The first record, and the second or else an empty one.
@@ -74,12 +74,13 @@ impl Cell<'_> {
         [first, if first.more() { Record(self.second_word(kind).load(Acquire)) } else { Record::EMPTY }]
     }
 
+    #[inline]
     pub fn set_pair(&self, kind: Kind, [first, second]: [Record; 2]) {
         if second != Record::EMPTY {
             self.second_word(kind).store(second.0, Release);
         }
-        if second.is_special() {
-            self.chunk.raise_flag(self.granule, HAS_SETS);
+        if second.is(Special::Set) && self.chunk.raise_flag(self.granule, HAS_SETS) {
+            lock(&self.chunk.spans_with_sets).push(self.granule / SPAN * SPAN);
         }
         self.set_first(kind, first.with_more(second != Record::EMPTY));
     }
@@ -90,14 +91,18 @@ fn offset(address: u64) -> usize {
     address as usize % CHUNK
 }
 
-pub(crate) struct Chunk(Mapping);
+pub(crate) struct Chunk {
+    planes: Mapping,
+    /// The spans whose flag says that they may have sets.
+    spans_with_sets: Mutex<Vec<u64>>,
+}
 
 impl Chunk {
     /// The cells of the granules that `range`, which is in this chunk, overlaps.
     #[inline]
     pub fn cells(&self, range: Range<u64>) -> impl Iterator<Item = Cell<'_>> {
         let start = range.start & !7;
-        let cells = self.0.slice(FIRST + offset(start) * 2, (range.end - start).div_ceil(8) as usize);
+        let cells = self.planes.slice(FIRST + offset(start) * 2, (range.end - start).div_ceil(8) as usize);
         cells.iter().enumerate().map(move |(index, first)| Cell {
             chunk: self,
             first,
@@ -107,23 +112,35 @@ impl Chunk {
 
     #[inline]
     pub fn objects(&self, address: u64) -> &AtomicU32 {
-        &self.0.slice(OBJECTS + offset(address) / 8 * 4, 1)[0]
+        &self.planes.slice(OBJECTS + offset(address) / 8 * 4, 1)[0]
     }
 
     #[inline]
     pub fn note(&self, address: u64) -> &AtomicU64 {
-        &self.0.slice(NOTES + offset(address) / 16 * 8, 1)[0]
+        &self.planes.slice(NOTES + offset(address) / 16 * 8, 1)[0]
     }
 
     #[inline]
     pub fn flags(&self, address: u64) -> &AtomicU8 {
-        &self.0.slice(FLAGS + offset(address) / SPAN as usize, 1)[0]
+        &self.planes.slice(FLAGS + offset(address) / SPAN as usize, 1)[0]
     }
 
-    pub fn raise_flag(&self, address: u64, flag: u8) {
-        if self.flags(address).load(Relaxed) & flag == 0 {
-            self.flags(address).fetch_or(flag, Relaxed);
-        }
+    /// Returns whether it was down.
+    #[inline]
+    pub fn raise_flag(&self, address: u64, flag: u8) -> bool {
+        self.flags(address).load(Relaxed) & flag == 0
+            && self.flags(address).fetch_or(flag, Relaxed) & flag == 0
+    }
+
+    /// Visits the cells of each span that may have sets. `visit` says whether it still does.
+    pub fn retain_spans_with_sets(&self, mut visit: impl FnMut(&mut dyn Iterator<Item = Cell>) -> bool) {
+        let mut spans = std::mem::take(&mut *lock(&self.spans_with_sets));
+        spans.retain(|&span| {
+            let any = visit(&mut self.cells(span..span + SPAN));
+            self.flags(span).fetch_and(if any { u8::MAX } else { !HAS_SETS }, Relaxed);
+            any
+        });
+        *lock(&self.spans_with_sets) = spans;
     }
 
     /// The parts of `range`, a span or less each, in which `flag` is raised.
@@ -144,13 +161,14 @@ impl Chunk {
     pub fn residence(&self, spans: Range<u64>, mut visit: impl FnMut(Range<u64>, bool)) {
         let pages = Self::pages(FIRST, &spans);
         let guest = |at: usize| spans.start + (at - pages.start) as u64 / 2;
-        self.0.residence(pages.clone(), |run, resident| visit(guest(run.start)..guest(run.end), resident));
+        self.planes
+            .residence(pages.clone(), |run, resident| visit(guest(run.start)..guest(run.end), resident));
     }
 
     /// Empties the cells of whole spans, and gives back their memory.
     pub fn discard(&self, spans: Range<u64>) {
-        self.0.discard(Self::pages(FIRST, &spans));
-        self.0.discard(Self::pages(SECOND, &spans));
+        self.planes.discard(Self::pages(FIRST, &spans));
+        self.planes.discard(Self::pages(SECOND, &spans));
     }
 
     /// Zeroes the notes of a range.
@@ -160,16 +178,16 @@ impl Chunk {
         let inner = bytes.start.next_multiple_of(PAGE).min(bytes.end);
         let inner = inner..(bytes.end / PAGE * PAGE).max(inner);
         for edge in [bytes.start..inner.start, inner.end..bytes.end] {
-            let notes = self.0.slice::<AtomicU64>(edge.start, edge.len() / 8);
+            let notes = self.planes.slice::<AtomicU64>(edge.start, edge.len() / 8);
             notes.iter().filter(|note| note.load(Relaxed) != 0).for_each(|note| note.store(0, Relaxed));
         }
         if !inner.is_empty() {
-            self.0.discard(inner);
+            self.planes.discard(inner);
         }
     }
 
     pub fn use_huge_pages(&self, spans: Range<u64>, wanted: bool) {
-        self.0.use_huge_pages(Self::pages(FIRST, &spans), wanted);
+        self.planes.use_huge_pages(Self::pages(FIRST, &spans), wanted);
     }
 }
 
@@ -220,6 +238,11 @@ impl Shadow {
         self.numbered(number as usize).map(|(_, chunk)| chunk)
     }
 
+    #[inline]
+    pub fn existing_cell(&self, address: u64) -> Option<Cell<'_>> {
+        self.existing_chunk(address)?.cells(address..address + 1).next()
+    }
+
     /// `None` for an address that no program can use.
     #[inline]
     pub fn chunk(&self, address: u64) -> Option<&Chunk> {
@@ -238,7 +261,8 @@ impl Shadow {
             let start = (index as u64) << CHUNK_BITS;
             let base = (mapping.address() + FIRST as u64).wrapping_sub(start * 2);
             let group = group.get_or_init(|| Box::new(std::array::from_fn(|_| OnceLock::new())));
-            group[*count % GROUP].get_or_init(|| (start, Chunk(mapping)));
+            group[*count % GROUP]
+                .get_or_init(|| (start, Chunk { planes: mapping, spans_with_sets: Mutex::default() }));
             *count += 1;
             self.numbers()[index].store(*count as u32, Release);
             self.table.slice::<AtomicU64>(0, CHUNKS)[index].store(base, Release);
@@ -270,7 +294,7 @@ impl Shadow {
     }
 
     pub fn clear_records(&self) {
-        self.all().for_each(|(chunk, _)| chunk.0.discard(SECOND..OBJECTS));
+        self.all().for_each(|(chunk, _)| chunk.planes.discard(SECOND..OBJECTS));
     }
 }
 

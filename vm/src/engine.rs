@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 use crate::cache::{Arena, Cache, LookupTable};
-use crate::gate::{CodeAddr, Stubs};
+use crate::gate::{CALL_PROLOGUE, CodeAddr, Stubs};
 use crate::launch::internal_error;
 use crate::regions::Regions;
 use crate::sched::{Schedule, Scheduler};
@@ -115,7 +115,12 @@ impl Engine {
                 first_link: cache.next_link(),
             };
             let translation = translate(&environment, pc, mode)?;
-            Ok(cache.add(pc, mode, &translation)?)
+            let entry = cache.add(pc, mode, &translation)?;
+            if cache.arena.names_code {
+                let name = tool.describe(pc).unwrap_or_else(|| pc.to_string());
+                cache.arena.name(CodeAddr(entry.0 - CALL_PROLOGUE), format_args!("guest: {name}"));
+            }
+            Ok(entry)
         });
         translated.map_err(|error| match error {
             translate::Error::Fetch(address) => Miss::Fetch(address),

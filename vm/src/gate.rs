@@ -155,7 +155,7 @@ const CALLEE_SAVED: [AsmRegister64; 6] = [rbx, rbp, r12, r13, r14, r15];
 
 impl Stubs {
     pub fn emit(arena: &mut Arena, contexts: &Contexts) -> Result<Self, IcedError> {
-        let gate = arena.add_routine(emit_gate)?;
+        let gate = arena.add_routine("gate", emit_gate)?;
         let exit_body = |asm: &mut CodeAssembler| {
             asm.mov(rsp, slot!(host_sp))?;
             asm.push(r11)?;
@@ -169,13 +169,13 @@ impl Stubs {
             exit_body(asm)
         };
         let after_prologue = |start: CodeAddr| CodeAddr(start.0 + CALL_PROLOGUE);
-        let exit = after_prologue(arena.add_routine(|asm| {
+        let exit = after_prologue(arena.add_routine("exit", |asm| {
             call_prologue(asm)?;
             asm.mov(r10, rsp)?;
             exit_body(asm)
         })?);
         let mut not_found = |mode: Mode| {
-            let routine = arena.add_routine(|asm| {
+            let routine = arena.add_routine("lookup failed", |asm| {
                 call_prologue(asm)?;
                 asm.mov(r11d, Payload::new(Reason::Dispatch, mode as u32).0)?;
                 asm.jmp(exit.0)
@@ -186,14 +186,14 @@ impl Stubs {
             gate,
             exit,
             not_found: [not_found(Mode::Observed)?, not_found(Mode::Quiet)?],
-            wrong_return: arena.add_routine(exit_returning)?,
-            call_hooked: arena.add_routine(|asm| {
+            wrong_return: arena.add_routine("wrong return", exit_returning)?,
+            call_hooked: arena.add_routine("hooked call", |asm| {
                 asm.call(r11)?;
                 exit_returning(asm)
             })?,
-            return_again: arena.add_routine(shadow_return)?,
-            context: arena.add_routine(|asm| contexts.emit_current(asm))?,
-            enter: arena.add_routine(|asm| {
+            return_again: arena.add_routine("return from hook", shadow_return)?,
+            context: arena.add_routine("context", |asm| contexts.emit_current(asm))?,
+            enter: arena.add_routine("enter", |asm| {
                 CALLEE_SAVED.iter().try_for_each(|&register| asm.push(register))?;
                 asm.push(rax)?;
                 asm.mov(slot!(host_sp), rsp)?;
@@ -202,7 +202,7 @@ impl Stubs {
                 asm.mov(rsp, r10)?;
                 asm.jmp(qword_ptr(slot!(next)))
             })?,
-            leave: arena.add_routine(|asm| {
+            leave: arena.add_routine("leave", |asm| {
                 asm.mov(rsp, slot!(host_sp))?;
                 reset_flags(asm)?;
                 asm.pop(rax)?;

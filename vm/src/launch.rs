@@ -65,13 +65,15 @@ pub struct Launch {
     pub program: Program,
     pub schedule: Schedule,
     pub standard_error: Option<Arc<StandardError>>,
+    /// Name emitted code for `perf`, until the program calls `exec`.
+    pub perf_map: bool,
     limits: Limits,
 }
 
 impl Launch {
     pub fn new(program: Program, schedule: Schedule) -> Self {
         let limits = VIRTUAL_LIMITS.map(real_limit);
-        Self { program, schedule, standard_error: StandardError::capture(), limits }
+        Self { program, schedule, standard_error: StandardError::capture(), perf_map: false, limits }
     }
 }
 
@@ -141,6 +143,7 @@ impl Handover {
             },
             standard_error: (*descriptor as i32 >= 0)
                 .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
+            perf_map: false,
             limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
         };
         Ok(Self { launch, tool: tool.clone() })
@@ -170,7 +173,7 @@ fn start<T: Tool>(
         return Err(LaunchError::Processor("SSE 4.2 or XSAVE"));
     }
     let (shadow, handler_stack) = (ShadowStack::new()?, HandlerStack::new()?);
-    let arena = Arena::new()?;
+    let arena = Arena::new(launch.perf_map)?;
     // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
     let image = unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }?;
     let cache = arena.start()..arena.end();

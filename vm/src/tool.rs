@@ -167,9 +167,10 @@ pub struct Routines<'a> {
 impl Routines<'_> {
     pub fn add(
         &mut self,
+        name: &str,
         emit: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>,
     ) -> Result<CodeAddr, IcedError> {
-        self.arena.add_routine(emit)
+        self.arena.add_routine(name, emit)
     }
 
     /// Leads to [`Tool::access`].
@@ -268,6 +269,11 @@ pub trait Tool: Sync + 'static {
     /// Whether the code at `pc` is known to follow the C ABI, and so leaves no flags for a callee.
     fn follows_abi(&self, pc: GuestAddr) -> bool {
         false
+    }
+
+    /// A name for the code at `pc`, for a profile of the engine itself.
+    fn describe(&self, pc: GuestAddr) -> Option<String> {
+        None
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {

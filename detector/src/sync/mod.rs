@@ -88,8 +88,8 @@ impl Event<'_, '_> {
     /// Using an object counts as reading it, which finds one that is freed or still being written.
     #[inline]
     pub fn touch(&mut self, key: Key) {
-        if let Key::Native(address) = key {
-            let access = Access { kind: Kind::Read, address, size: MARKED_BYTES };
+        let access = Access { kind: Kind::Read, address: key.address(), size: MARKED_BYTES };
+        if matches!(key, Key::Native(_)) && !self.detector.races.is_settled(access) {
             let outcome = self.detector.races.touch_object(&self.thread.race, access);
             for conflict in outcome.conflicts {
                 self.report_conflict(Later::new(access, Class::AtomicMove), conflict);

@@ -23,6 +23,7 @@ pub(crate) struct Arena {
     /// Where blocks start. What is before it lasts for ever.
     blocks: u64,
     next: u64,
+    pub names_code: bool,
     encoder: Encoder,
     bytes: Vec<u8>,
     labels: Vec<u32>,
@@ -44,13 +45,14 @@ pub(crate) fn assembler() -> Result<CodeAssembler, IcedError> {
 }
 
 impl Arena {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(names_code: bool) -> io::Result<Self> {
         let region = Region::executable(CODE_SIZE)?;
         let next = region.start();
         let encoder = Encoder::new(64);
         Ok(Self {
             region,
             blocks: next,
+            names_code,
             next,
             encoder,
             bytes: vec![],
@@ -82,13 +84,22 @@ impl Arena {
     /// Adds code that survives [`Arena::clear`]. All of it must come before the first block.
     pub fn add_routine(
         &mut self,
+        name: &str,
         emit: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>,
     ) -> Result<CodeAddr, IcedError> {
         let mut asm = assembler()?;
         emit(&mut asm)?;
         let start = self.add(asm.instructions(), 0, &[])?;
+        self.name(start, format_args!("unsnarl: {name}"));
         self.blocks = self.next;
         Ok(start)
+    }
+
+    /// Tells `perf` what the code from `start` to the end is.
+    pub fn name(&self, start: CodeAddr, name: std::fmt::Arguments) {
+        if self.names_code {
+            super::perf_map::add(start.0..self.next, name);
+        }
     }
 
     /// Frees every block. No thread may be in one, or return to one.

@@ -6,6 +6,7 @@
 
 mod arena;
 mod lookup;
+mod perf_map;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
