@@ -6,11 +6,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use race::{Access, AtomicHistory, Clock, Conflict, Earlier, Kind};
+use vm::{GuestAddr, memory, with_vector_state_saved};
 
 use crate::classify::Class;
 use crate::event::Event;
 use crate::report::Later;
 use crate::sync::Object;
+use crate::{lock, runtimes};
 
 #[derive(Default)]
 pub(crate) struct Atomic {
@@ -53,6 +55,7 @@ impl Event<'_, '_> {
         if look_around == Some(true) || conflicts.is_some() {
             self.atomic_with_care(access, class, conflicts);
         }
+        self.thread.latest_atomic = access.address;
         if loads && detector.parallel {
             self.thread.unacquired = Some(access);
         }
@@ -150,21 +153,43 @@ impl Event<'_, '_> {
                     (address + u64::from(atomic.size)).min(end).saturating_sub(address.max(access.address));
             }
         });
-        access.address.is_multiple_of(access.size) && covered >= access.size
+        let needed = if access.kind == Kind::Read { 1 } else { access.size };
+        access.size <= 8 && access.address.is_multiple_of(access.size) && covered >= needed
     }
 
-    /// Whether a conflict has the shape of a hand-off: an aligned load polls what a store of its size publishes.
+    /// Whether a conflict has the shape of a hand-off: an aligned load polls what a store of its size
+    /// publishes, or one of two such moves is in lock-free code.
     pub fn is_hand_off(&self, access: Access, class: Class, conflict: &Conflict) -> bool {
-        let Some((earlier, size)) = self.earlier_instruction(conflict) else { return false };
-        let (load, store) = match (access.kind, conflict.earlier) {
-            (Kind::Read, Earlier::Plain(Kind::Write)) => (class, earlier),
-            (Kind::Write, Earlier::Plain(Kind::Read)) => (earlier, class),
-            _ => return false,
+        let (Earlier::Plain(_), Some((earlier, size))) =
+            (conflict.earlier, self.earlier_instruction(conflict))
+        else {
+            return false;
         };
-        load == Class::Poll
-            && store == Class::Move
+        let paired = match (class, earlier) {
+            (Class::LockFree, other) | (other, Class::LockFree) => other.may_be_atomic(),
+            (Class::Poll, Class::Move) | (Class::Move, Class::Poll) => true,
+            _ => false,
+        };
+        paired
             && size == access.size
             && access.address.is_multiple_of(size)
+            && !self.detector.annotations.is_ignored(access.address)
+            && !self.is_in_variable(access.address, runtimes::is_standard_stream)
+    }
+
+    /// Whether this thread is inside a sequence lock, whose readers race on purpose and then check.
+    pub fn is_in_sequence_lock(&self) -> bool {
+        const WRITING: u64 = 1;
+        let word = self.thread.latest_atomic;
+        self.is_in_variable(word, runtimes::is_sequence_lock)
+            && memory::read_u64(GuestAddr(word)).is_ok_and(|state| state == WRITING)
+    }
+
+    /// Whether `address` is in a variable whose mangled name passes `test`.
+    pub fn is_in_variable(&self, address: u64, test: fn(&str) -> bool) -> bool {
+        with_vector_state_saved(|| {
+            lock(&self.detector.modules).variable_symbol(GuestAddr(address)).is_some_and(test)
+        })
     }
 
     pub fn guess_hand_off(&mut self, access: Access, class: Class) {

@@ -121,6 +121,18 @@ const ALLOCATOR: Rows = &[
     ("malloc_usable_size sallocx xallocx tc_malloc_size mi_usable_size je_malloc_usable_size", UsableSize),
 ];
 
+/// Sharing out an OpenMP loop takes atomic operations, but promises no order. The loops with `ordered`
+/// have functions of their own for that.
+const RUNTIMES: Rows = &[
+    ("GOMP_loop_dynamic_next GOMP_loop_guided_next GOMP_loop_runtime_next", Unseen),
+    ("GOMP_loop_ull_dynamic_next GOMP_loop_ull_guided_next GOMP_loop_ull_runtime_next", Unseen),
+    ("GOMP_sections_next GOMP_single_start", Unseen),
+    ("__kmpc_dispatch_next_4 __kmpc_dispatch_next_4u __kmpc_dispatch_next_8 __kmpc_dispatch_next_8u", Unseen),
+    ("__kmpc_single", Unseen),
+    // The first output to a C++ stream fills this cache, in whichever threads get there.
+    ("_ZNKSt5ctypeIcE13_M_widen_initEv", Unseen),
+];
+
 const C_LIBRARY: Rows = &[
     ("pthread_mutex_init mtx_init", Init(Mutex)),
     ("pthread_rwlock_init", Init(Rwlock)),
@@ -182,7 +194,9 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         contracts::HIDDEN_STATE.iter().map(|&(name, state)| (name, HiddenState(first_with(state) as u8)));
     let library = C_LIBRARY.iter().copied().chain(contracts).chain(hidden).map(|row| (row, Scope::CLibrary));
     let mut table = Table { functions: Vec::new(), by_name: FxHashMap::default() };
-    for ((names, meaning), scope) in ALLOCATOR.iter().map(|&row| (row, Scope::Anywhere)).chain(library) {
+    for ((names, meaning), scope) in
+        ALLOCATOR.iter().chain(RUNTIMES).map(|&row| (row, Scope::Anywhere)).chain(library)
+    {
         for name in names.split(' ') {
             table.by_name.insert(name, (table.functions.len() as u32, scope));
             table.functions.push((name, meaning));

@@ -21,6 +21,7 @@ mod private_slots;
 mod report;
 mod requests;
 mod reuse;
+mod runtimes;
 mod sync;
 mod syscalls;
 mod threads;

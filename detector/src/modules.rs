@@ -12,6 +12,7 @@ use vm::GuestAddr;
 
 use crate::functions::{Function, Scope};
 use crate::private_slots::PrivateSlots;
+use crate::runtimes;
 
 /// Parts of the C library that some versions keep in files of their own.
 const LIBRARY_PARTS: [&str; 5] = ["libpthread.", "libdl.", "librt.", "libresolv.", "libnss_"];
@@ -38,6 +39,8 @@ pub(crate) struct Module {
     /// In a static program, the C library's code.
     pub linked_library: Range<GuestAddr>,
     pub private_slots: PrivateSlots,
+    /// The last answer of [`Module::is_lock_free`], and the addresses that it holds for.
+    latest_function: (Range<u64>, bool),
 }
 
 impl Module {
@@ -48,6 +51,16 @@ impl Module {
     /// The address as the module's file gives it.
     pub fn offset(&self, address: GuestAddr) -> u64 {
         address.0.wrapping_sub(self.bias)
+    }
+
+    /// Whether the function at `offset` is known to be made of atomic operations.
+    pub fn is_lock_free(&mut self, offset: u64) -> bool {
+        if !self.latest_function.0.contains(&offset) {
+            let found = self.symbols.as_ref().and_then(|symbols| symbols.function_symbol(offset));
+            let Some((extent, symbol)) = found else { return false };
+            self.latest_function = (extent, runtimes::is_lock_free(symbol));
+        }
+        self.latest_function.1
     }
 }
 
@@ -88,6 +101,7 @@ impl Modules {
             role,
             linked_library,
             private_slots,
+            latest_function: (0..0, false),
         };
         self.recognise(&mut module, reporter);
         let before = self.by_start.len();
@@ -214,13 +228,23 @@ impl Modules {
         Some((module, module.symbols.as_ref().and_then(|symbols| symbols.variable(module.offset(address)))))
     }
 
+    /// The mangled name of the variable that holds `address`.
+    pub fn variable_symbol(&self, address: GuestAddr) -> Option<&str> {
+        let module = self.at(address)?;
+        module.symbols.as_ref()?.variable_symbol(module.offset(address))
+    }
+
     /// Whether `address` is in a variable of the C library or the loader.
     pub fn is_library_data(&self, address: GuestAddr) -> bool {
         /// The linker moves these into a program that names them.
         const EXPORTED: [&str; 6] =
             ["tzname", "timezone", "daylight", "libc_single_threaded", "signgam", "environ"];
         let Some(module) = self.at(address).filter(|module| module.loaded) else { return false };
+        let linked = module.offset(module.linked_library.start)..module.offset(module.linked_library.end);
+        let is_linked =
+            |symbols: &symbols::Module| symbols.is_static_of(linked.clone(), module.offset(address));
         module.role != Role::Program
+            || !linked.is_empty() && module.symbols.as_ref().is_some_and(is_linked)
             || self.variable(address).and_then(|(_, variable)| variable).is_some_and(|variable| {
                 let reserved = variable.name.starts_with('_') && !variable.name.contains("::");
                 EXPORTED.contains(&variable.name.trim_start_matches('_'))

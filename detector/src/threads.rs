@@ -41,6 +41,8 @@ pub struct Thread {
     pub(crate) robust_attributes: u64,
     /// See [`Event::finish_acquire`].
     pub(crate) unacquired: Option<Access>,
+    /// The address of its latest atomic operation.
+    pub(crate) latest_atomic: u64,
     /// Of the annotated acquisition under way.
     pub(crate) annotated_attempt: locks::Attempt,
     pub(crate) in_annotated_barrier: bool,
@@ -165,6 +167,7 @@ impl Detector {
             barrier_round: None,
             robust_attributes: 0,
             unacquired: None,
+            latest_atomic: 0,
             annotated_attempt: locks::Attempt::Blocking,
             in_annotated_barrier: false,
             muted: 0,

@@ -114,6 +114,22 @@ impl Module {
         Some(describe::variable(&symbol, entry, address))
     }
 
+    /// The mangled name of the variable that holds `address`. No debug information is read.
+    pub fn variable_symbol(&self, address: u64) -> Option<&str> {
+        Some(self.symbol(Kind::Object, address)?.name)
+    }
+
+    /// The function that holds `address`: its addresses, and its mangled name.
+    pub fn function_symbol(&self, address: u64) -> Option<(Range<u64>, &str)> {
+        let symbol = self.symbol(Kind::Function, address)?;
+        Some((symbol.address..symbol.address.saturating_add(symbol.size), symbol.name))
+    }
+
+    /// Whether `address` is in a `static` variable of the object files that make up `code`, or of later ones.
+    pub fn is_static_of(&self, code: Range<u64>, address: u64) -> bool {
+        Table::full(&self.file).statics_after(code).any(|variable| variable.contains(&address))
+    }
+
     /// Whether the move at `address` was compiled from an atomic operation. Operands on the stack are best
     /// left out: an atomic function's spills count as part of it.
     pub fn classify(&self, address: u64, access: Access) -> Atomicity {

@@ -2,6 +2,8 @@
 //!
 //! Invariant: iterating allocates nothing. Only look-up by address builds an index, on first use.
 
+use std::ops::Range;
+
 use object::elf::{self, Rela64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable, SectionHeader, Sym};
 use object::{LittleEndian as LE, pod};
@@ -73,6 +75,19 @@ impl<'a> Table<'a> {
                 local: symbol.is_local(),
             })
         })
+    }
+
+    /// The local variables of the files that were linked after the first with a local function in `code`.
+    pub fn statics_after(self, code: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let is_in_code =
+            move |symbol: &Sym64<LE>| Kind::Function.includes(symbol) && code.contains(&symbol.st_value(LE));
+        // Under a nameless file, the linker lists the hidden symbols of all files.
+        let is_of_a_file = move |symbol: &&Sym64<LE>| {
+            symbol.is_local() && (symbol.st_type() != elf::STT_FILE || self.name(symbol).is_some())
+        };
+        (self.symbols.iter().skip_while(move |symbol| !is_in_code(symbol)).take_while(is_of_a_file))
+            .filter(|symbol| Kind::Object.includes(symbol))
+            .map(|symbol| symbol.st_value(LE)..symbol.st_value(LE).saturating_add(symbol.st_size(LE)))
     }
 
     fn name(self, symbol: &Sym64<LE>) -> Option<&'a str> {

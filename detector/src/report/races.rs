@@ -7,7 +7,7 @@ use vm::{GuestAddr, StackFrame, StackId, ThreadId};
 use super::{Step, Verdict};
 use crate::classify::Class;
 use crate::event::Event;
-use crate::lock;
+use crate::{lock, runtimes};
 
 /// The access that found a conflict.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Event<'_, '_> {
             if later.class == Class::Generated && instruction.is_some_and(|(class, _)| class == Class::Generated) {
                 return Err(Verdict::Generated);
             }
-            if event.is_library_business(conflict.address, step) {
+            if event.is_library_business(conflict.address, step) || event.is_excused(conflict.address, step) {
                 return Err(Verdict::Harmless);
             }
             let present = event.present(later.what).at(later.access.address, later.access.size);
@@ -80,6 +80,16 @@ impl Event<'_, '_> {
                 _ => Finding::data_race(present, earlier, memory),
             })
         });
+    }
+
+    /// Whether a conflict is one that [`runtimes`] knows to be no fault of the program's.
+    fn is_excused(&mut self, address: u64, earlier: Step) -> bool {
+        let stacks = [self.present_stack(), self.stack_named(earlier.stack)];
+        stacks.iter().all(|stack| runtimes::is_by_threading_runtime(stack))
+            || earlier.what != What::Free && stacks.iter().any(|stack| runtimes::is_deliberate(stack))
+            || self.is_in_sequence_lock()
+            || self.is_in_variable(address, runtimes::is_standard_stream)
+                && !stacks.iter().any(|stack| runtimes::is_stream_setting(stack))
     }
 
     /// The C library guards its own memory with locks that we do not follow.

@@ -1,0 +1,105 @@
+//! What is known of particular libraries, where no general rule could tell their races from a program's.
+//!
+//! Invariant: each table names a library's own code or data, never a place that the program's may be inlined into.
+
+use std::path::Path;
+
+use reports::Frame;
+
+/// Libraries whose every entry point may be called from any thread, by how their files' names start.
+const THREAD_SAFE_FILES: [&str; 7] =
+    ["libgomp", "libomp", "libiomp5", "libtbb.", "libtbb-", "libtbbmalloc", "libgcc_s"];
+/// The same libraries' functions, for when they are linked into the program.
+const THREAD_SAFE_SYMBOLS: [&str; 7] =
+    ["gomp_", "GOMP_", "omp_fulfill_event", "__kmp", "_ZN3tbb6detail2r1", "_ZN3rml8internal", "_Unwind_"];
+
+/// The standard lets threads write to these at once, and the libraries do so without a lock.
+const STANDARD_STREAMS: [&str; 8] = ["cin", "cout", "cerr", "clog", "wcin", "wcout", "wcerr", "wclog"];
+
+/// Functions that race by design, by how their names start.
+const DELIBERATE: [&str; 6] = [
+    // Caches that every thread fills with the same values.
+    "std::ctype<char>::narrow",
+    "std::ctype<char>::_M_narrow_init",
+    // Reads that are thrown away unless a later atomic operation shows that nothing was written meanwhile.
+    "crossbeam_deque::deque::Buffer<T>::read",
+    "crossbeam_deque::deque::Stealer<T>::steal",
+    "crossbeam_utils::atomic::atomic_cell::atomic_load",
+    "crossbeam_utils::atomic::atomic_cell::AtomicCell<T>::load",
+];
+
+/// Rust's release profile keeps symbols but no debug information. These paths use atomic moves in shapes
+/// that plain ones have too.
+const LOCK_FREE: [&str; 21] = [
+    "crossbeam_channel::",
+    "crossbeam_deque::",
+    "crossbeam_epoch::",
+    "crossbeam_queue::",
+    "crossbeam_skiplist::",
+    "parking_lot::raw_",
+    "parking_lot::condvar::",
+    "parking_lot_core::",
+    "rayon_core::sleep::",
+    "rayon_core::latch::",
+    "rayon_core::registry::WorkerThread::",
+    "std::sync::mpmc::",
+    "std::sys::sync::",
+    "tokio::runtime::io::",
+    "tokio::runtime::metrics::",
+    "tokio::runtime::scheduler::inject::",
+    "tokio::runtime::scheduler::multi_thread::",
+    "tokio::runtime::task::list::",
+    "tokio::runtime::time::",
+    "tokio::sync::",
+    "tokio::util::",
+];
+/// Functions under those paths that run the program's closures.
+const CALLERS: [&str; 4] = ["block_on", "block_in_place", "send_modify", "send_if_modified"];
+
+/// Takes a function's mangled name.
+pub(crate) fn is_lock_free(symbol: &str) -> bool {
+    let path_starts =
+        |name: &str| LOCK_FREE.iter().any(|path| name.trim_start_matches('<').starts_with(path));
+    symbol.starts_with('_')
+        && !CALLERS.iter().any(|caller| symbol.contains(caller))
+        && path_starts(&symbols::demangle(symbol))
+}
+
+/// Whether a variable is the table of sequence locks that guard crossbeam's wide `AtomicCell`s.
+pub(crate) fn is_sequence_lock(symbol: &str) -> bool {
+    symbol.contains("11atomic_cell4lock5LOCKS")
+}
+
+pub(crate) fn is_thread_safe_file(path: &str) -> bool {
+    let name = Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    THREAD_SAFE_FILES.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether an access is by a threading runtime, itself or through the C library.
+pub(crate) fn is_by_threading_runtime(stack: &[Frame]) -> bool {
+    stack.iter().find(|frame| !frame.runtime && !frame.inlined).is_some_and(|frame| {
+        let symbol = frame.mangled.as_deref().or(frame.function.as_deref()).unwrap_or_default();
+        frame.module.as_deref().is_some_and(is_thread_safe_file)
+            || THREAD_SAFE_SYMBOLS.iter().any(|start| symbol.starts_with(start))
+    })
+}
+
+/// Whether the function that made an access, apart from Rust's pointer helpers, races by design.
+pub(crate) fn is_deliberate(stack: &[Frame]) -> bool {
+    let mut names = stack.iter().filter(|frame| !frame.runtime).map(|frame| frame.function.as_deref());
+    let name = names.find(|name| !name.is_some_and(|name| name.starts_with("core::ptr::"))).flatten();
+    name.is_some_and(|name| DELIBERATE.iter().any(|start| name.starts_with(start)))
+}
+
+/// Takes a mangled name, of libstdc++ or of libc++.
+pub(crate) fn is_standard_stream(symbol: &str) -> bool {
+    let name = symbol.strip_prefix("_ZSt").or_else(|| symbol.strip_prefix("_ZNSt3__1")?.strip_suffix('E'));
+    name.and_then(|name| name.get(1..)).is_some_and(|name| STANDARD_STREAMS.contains(&name))
+}
+
+/// Whether an access is to a setting of a stream, which unlike output the program must guard.
+pub(crate) fn is_stream_setting(stack: &[Frame]) -> bool {
+    const SETTINGS: [&str; 5] = ["::setf", "::unsetf", "::precision", "::rdbuf", "::imbue"];
+    let mut names = stack.iter().take(2).filter_map(|frame| frame.function.as_deref());
+    names.any(|name| name.starts_with("std::") && SETTINGS.iter().any(|setting| name.contains(setting)))
+}
