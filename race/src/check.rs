@@ -232,7 +232,7 @@ impl Races {
             // What a write races with has been reported; an unordered reader is still needed.
             let replaced = kind == Kind::Write || thread.knows(record.epoch());
             let left = if replaced { record.without(new.bytes()) } else { record };
-            let shares = record.context() == new.context() || !own_stack && first == new;
+            let shares = record.context() == first.context() || !own_stack && first == new;
             if left.bytes() != 0 && record.epoch() == new.epoch() && shares {
                 first = left.with(first.bytes());
             } else if left.bytes() != 0 {

@@ -12,10 +12,11 @@ mod trace;
 use std::cell::RefCell;
 
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use unsnarl_race::Limits;
+use unsnarl_race::{Kind, Limits};
 
 use replay::{Seen, replay};
 use subject::Setup;
+use trace::{Step, Touch, Trace};
 
 const TINY: Limits = Limits { clock: 6, idle_slots: 3, set_words: 8 };
 
@@ -42,6 +43,26 @@ fn with_room(serial: bool, emitted: bool) {
 fn with_tiny_limits(serial: bool, emitted: bool) {
     let seen = agrees_with_the_model(serial, emitted, TINY);
     assert!(seen.resets > 0 && seen.evictions > 0 && seen.collections > 0, "{seen:?}");
+}
+
+#[test]
+fn a_field_keeps_its_context_between_two_bytes_that_share_one() {
+    let plain = |kind, offsets, context| {
+        Step::Plain(
+            kind,
+            Touch { offsets, shared_context: Some(context), careful: false, new_context: false },
+        )
+    };
+    let steps = vec![
+        (0, Step::Spawn),
+        (0, plain(Kind::Read, 4..5, 1)),
+        (0, plain(Kind::Read, 0..4, 2)),
+        (0, plain(Kind::Read, 6..7, 1)),
+        (1, plain(Kind::Write, 0..1, 3)),
+    ];
+    let (setup, mut seen) = (Setup { serial: true, emitted: false, limits: TINY }, Seen::default());
+    replay(setup, &Trace { base: 0x1000, steps }, &mut seen);
+    assert_eq!(seen.races, 1);
 }
 
 macro_rules! modes {

@@ -56,7 +56,9 @@ impl Subject {
     }
 
     fn atomic(&mut self, thread: &Thread, event: &Event) -> Outcome {
-        let outcome = self.races.touch_object(thread, event.access());
+        let is_settled = self.races.is_settled(event.access());
+        let outcome =
+            if is_settled { Outcome::default() } else { self.races.touch_object(thread, event.access()) };
         for at in event.bytes.clone() {
             // Freed bytes take no mark.
             if self.races.is_marked(Access { address: at, size: 1, ..event.access() }) {
