@@ -32,6 +32,9 @@ impl Event<'_, '_> {
         let (mut displaced, mut conflicts) = (None, None);
         let look_around = detector.objects.with(races, access.address, |object| {
             if !matches!(object, Some(Object::Atomic(_))) {
+                if matches!(object, Some(Object::Lock(lock)) if lock.is_rust()) {
+                    return false;
+                }
                 displaced = object.replace(Object::Atomic(Atomic::default()));
             }
             let Some(Object::Atomic(atomic)) = object else { return false };

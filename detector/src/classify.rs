@@ -40,7 +40,7 @@ impl Class {
         use Class::*;
         const ALL: [Class; 9] =
             [Plain, Move, Poll, AtomicMove, Locked, Library, LibraryExchange, Generated, LockFree];
-        ALL.get(tag as usize).copied().unwrap_or(Plain)
+        ALL.get(usize::from(tag as u16)).copied().unwrap_or(Plain)
     }
 
     pub fn may_be_atomic(self) -> bool {

@@ -18,6 +18,7 @@ use wildmatch::WildMatch;
 
 use crate::access::race_kind;
 use crate::classify::Class;
+use crate::sync::WordChange;
 use crate::threads::Thread;
 use crate::{Detector, lock};
 
@@ -171,7 +172,15 @@ impl Tool for Detector {
     }
 
     fn watch(&self, operand: &Operand) -> Watch {
-        lock(&self.modules).watch(operand)
+        let mut modules = lock(&self.modules);
+        match modules.watch(operand) {
+            // What an instruction will do to a word can be foreseen only while threads take turns.
+            Watch::Call { tag } if !self.parallel => {
+                let change = lock(&self.rust_code).word_change(&modules, operand);
+                Watch::Call { tag: tag | change.map_or(0, WordChange::tag) }
+            }
+            watch => watch,
+        }
     }
 
     fn emit_check(
@@ -190,7 +199,10 @@ impl Tool for Detector {
     fn access(&self, thread: &mut Thread, access: Access, guest: &mut Guest) {
         let Access { kind, address, size, tag } = access;
         let access = race::Access { kind: race_kind(kind), address: address.0, size };
-        self.handle(thread, guest, |event| event.instruction(access, Class::from_tag(tag)));
+        self.handle(thread, guest, |event| match WordChange::from_tag(tag) {
+            Some(change) => event.change_word(access, change),
+            None => event.instruction(access, Class::from_tag(tag)),
+        });
     }
 
     fn follows_abi(&self, pc: GuestAddr) -> bool {

@@ -39,6 +39,12 @@ impl Guest<'_> {
         GuestAddr(self.vcpu.cpu.fs_base)
     }
 
+    /// A general register, by its number in instructions.
+    #[inline]
+    pub fn register(&self, number: u8) -> u64 {
+        self.vcpu.cpu.gpr[usize::from(number % 16)]
+    }
+
     pub fn pc(&self) -> GuestAddr {
         self.vcpu.engine.sites.get(self.site).pc
     }

@@ -22,7 +22,8 @@ pub(crate) type Waits = FxHashMap<ThreadId, (Awaited, StackId)>;
 
 impl Event<'_, '_> {
     pub fn blocking(&mut self, word: GuestAddr) {
-        let awaited = self.thread.awaits.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex));
+        let awaited = self.thread.awaits.or_else(|| self.awaited_rust_lock(word.0));
+        let awaited = awaited.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex));
         self.thread.is_waiting = true;
         lock(&self.detector.waits).insert(self.thread.id, (awaited, self.guest.stack()));
         if matches!(awaited, Awaited::Object(..)) {

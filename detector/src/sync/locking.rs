@@ -22,10 +22,19 @@ pub(crate) struct Lock {
     pub(super) holders: SmallVec<[Holder; 1]>,
     /// It may be in the lock order.
     pub(super) nested: bool,
-    /// It is one of the C library's own, which order nothing or they would hide races.
-    pub(super) inner: bool,
+    pub(super) origin: Origin,
     /// Its holder may die.
     pub(super) robust: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// The program uses it through the C library or annotations.
+    Program,
+    /// It is one of the C library's own, which order nothing or they would hide races.
+    Inner,
+    /// It is from Rust's `std`, where it is safe to leak a guard and then drop the lock.
+    Rust,
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +68,7 @@ impl Event<'_, '_> {
             read: None,
             holders: SmallVec::new(),
             nested: false,
-            inner: false,
+            origin: Origin::Program,
             robust: false,
         }
         .placed(key, self)
@@ -117,7 +126,7 @@ impl Event<'_, '_> {
     pub(super) fn let_go(&mut self, key: Key) -> Unlocked {
         let unlocked = self.with_object(key, |event, object| {
             let Some(Object::Lock(lock)) = object else { return Unlocked::NotHeld(LockKind::Mutex, None) };
-            if lock.inner {
+            if lock.origin == Origin::Inner {
                 return Unlocked::Done;
             }
             let own = lock.holders.iter().position(|holder| holder.thread == event.thread.id);
@@ -132,6 +141,8 @@ impl Event<'_, '_> {
                     lock.holders.swap_remove(own);
                     Unlocked::Done
                 }
+                // It was taken before the second thread started, when no instruction was watched.
+                (None, _) if lock.is_rust() => Unlocked::Done,
                 (None, _) => Unlocked::NotHeld(lock.kind, lock.holders.pop()),
             }
         });
@@ -181,7 +192,7 @@ impl Event<'_, '_> {
     }
 
     pub fn freeing_lock(&mut self, address: u64, lock: &Lock) {
-        if let Some(holder) = self.live_holder(lock) {
+        if let Some(holder) = self.live_holder(lock).filter(|_| !lock.is_rust()) {
             self.report_misuse(Misuse::FreeLocked, What::Free, Key::Native(address), lock.kind, Some(holder));
         }
     }
@@ -196,7 +207,7 @@ impl Event<'_, '_> {
                         .holders
                         .iter()
                         .find(|holder| lock.id == hold.lock && holder.thread == event.thread.id)?;
-                    let left = (!lock.robust).then_some((lock.kind, own.step()));
+                    let left = (!lock.robust && !lock.is_rust()).then_some((lock.kind, own.step()));
                     event.release(&mut lock.written);
                     left
                 });
@@ -212,13 +223,22 @@ impl Lock {
     fn placed(self, key: Key, event: &Event) -> Self {
         let is_inner =
             |address| with_vector_state_saved(|| lock(&event.detector.modules).is_library_lock(address));
-        Self { inner: matches!(key, Key::Native(address) if is_inner(GuestAddr(address))), ..self }
+        match key {
+            Key::Native(address) if is_inner(GuestAddr(address)) => Self { origin: Origin::Inner, ..self },
+            _ => self,
+        }
+    }
+
+    /// Whether atomic instructions on its word are the lock's own.
+    #[inline]
+    pub fn is_rust(&self) -> bool {
+        self.origin == Origin::Rust
     }
 }
 
 impl Object {
     #[inline]
     fn is_inner_lock(&self) -> bool {
-        matches!(self, Self::Lock(lock) if lock.inner)
+        matches!(self, Self::Lock(lock) if lock.origin == Origin::Inner)
     }
 }

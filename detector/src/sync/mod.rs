@@ -6,6 +6,7 @@
 mod conditions;
 mod deadlock;
 mod locking;
+mod rust;
 mod signals;
 
 use race::{Access, Clock, Kind};
@@ -13,6 +14,7 @@ use reports::{LockKind, Misuse, What};
 
 pub(crate) use deadlock::{Awaited, Waits};
 pub(crate) use locking::Lock;
+pub(crate) use rust::{RustCode, WordChange};
 pub(crate) use signals::Round;
 
 use crate::atomics::Atomic;
