@@ -43,21 +43,21 @@ impl Event<'_, '_> {
             }),
             Meaning::Free => drop(self.free(args[0])),
             Meaning::Reallocate(_) => call.note = self.free(args[0]).unwrap_or(0),
+            Meaning::Lock(kind @ LockKind::Spinlock, mode, Attempt::Blocking) => {
+                self.spin_for(object, kind, mode)
+            }
             Meaning::Lock(kind, mode, _) => self.thread.awaits = Some(Awaited::Lock(object, kind, mode)),
-            Meaning::Unlock => self.unlock(object, true),
-            Meaning::SpinUnlock => self.unlock(object, false),
+            Meaning::Unlock(kind) => self.unlock(object, kind),
             Meaning::Init(LockKind::Barrier) => self.init_barrier(object, args[2] as u32),
-            Meaning::Init(kind) => self.init(object, kind, args[1]),
-            Meaning::Destroy => self.destroy(object),
+            Meaning::Init(kind) => self.init(object, kind),
+            Meaning::Destroy(kind) => self.destroy(object, kind),
             Meaning::ConditionWait => call.note = self.begin_wait(object, Key::Native(args[1])).into(),
             Meaning::Notify { all } => self.notify(object, all),
             Meaning::BarrierWait => self.arrive(object),
             Meaning::SemaphorePost => self.signal(object),
             Meaning::SemaphoreWait => self.thread.awaits = Some(Awaited::Object(object, LockKind::Semaphore)),
             Meaning::Once => self.begin_once(args[0]),
-            Meaning::SetRobust => {
-                self.thread.robust_attributes = if args[1] as u32 == 0 { 0 } else { args[0] }
-            }
+            Meaning::Annotation(annotation) => self.annotation_called(Function(call.tag), annotation, args),
             Meaning::UnlockStream => self.signal(Key::Stream(args[0])),
             Meaning::CreateThread { start } => {
                 self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
@@ -96,8 +96,8 @@ impl Event<'_, '_> {
             (Meaning::Lock(kind, mode, attempt), _) if matches!(status, Some(0 | libc::EOWNERDEAD)) => {
                 self.locked(object, kind, mode, attempt);
             }
-            (Meaning::Lock(kind, mode, Attempt::Blocking), _) if status == Some(libc::EDEADLK) => {
-                self.refused_relock(object, kind, mode);
+            (Meaning::Lock(kind, _, Attempt::Blocking), Some(error)) => {
+                self.lock_refused(object, kind, error as i32)
             }
             // The mutex is taken again after a time-out or a cancellation too.
             (Meaning::ConditionWait, _) => self.end_wait(object, Key::Native(args[1]), call.note != 0),
@@ -107,6 +107,10 @@ impl Event<'_, '_> {
             (Meaning::LockStream, _) => self.receive(Key::Stream(args[0])),
             (Meaning::CreateThread { .. }, _) => self.thread.starting = None,
             (Meaning::Join, _) if status == Some(0) => self.joined(call.note),
+            (Meaning::Join, _) if matches!(status, Some(libc::EDEADLK | libc::EINVAL | libc::ESRCH)) => {
+                self.report_bad_join()
+            }
+            (Meaning::Annotation(annotation), Some(handle)) => self.annotation_returned(annotation, handle),
             (Meaning::NameThread, _) if status == Some(0) => {
                 self.name_thread(Some(GuestAddr(args[0])), GuestAddr(args[1]))
             }

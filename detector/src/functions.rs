@@ -7,6 +7,7 @@ use reports::LockKind;
 use rustc_hash::FxHashMap;
 use vm::Hook;
 
+use crate::annotations;
 use crate::contracts::{self, Contract};
 
 /// The position of an argument.
@@ -34,11 +35,9 @@ pub(crate) enum Meaning {
 
     /// Each of these has the object as its first argument, and returns zero for success.
     Init(LockKind),
-    Destroy,
+    Destroy(LockKind),
     Lock(LockKind, Mode, Attempt),
-    Unlock,
-    /// In glibc this is also the initialisation of a spin lock, so it may find the lock free.
-    SpinUnlock,
+    Unlock(LockKind),
     /// The mutex is the second argument.
     ConditionWait,
     Notify {
@@ -48,7 +47,6 @@ pub(crate) enum Meaning {
     SemaphorePost,
     SemaphoreWait,
     Once,
-    SetRobust,
     /// The program's own use of a stream's lock, which unlike the library's orders its accesses.
     LockStream,
     UnlockStream,
@@ -68,6 +66,7 @@ pub(crate) enum Meaning {
     /// The program's way to a raw futex.
     Syscall,
     Contract(Contract),
+    Annotation(annotations::Annotation),
     /// Writes the hidden state that has this index in [`contracts::HIDDEN_STATE`].
     HiddenState(u8),
     /// Orders nothing, and touches only the library's own state.
@@ -79,6 +78,8 @@ pub(crate) enum Meaning {
 pub(crate) enum Scope {
     CLibrary,
     Anywhere,
+    /// Anywhere, even where the function is not exported.
+    Annotation,
 }
 
 use Attempt::{Blocking, Try};
@@ -139,8 +140,12 @@ const C_LIBRARY: Rows = &[
     ("pthread_cond_init cnd_init", Init(Condition)),
     ("pthread_barrier_init", Init(Barrier)),
     ("sem_init", Init(Semaphore)),
-    ("pthread_mutex_destroy mtx_destroy pthread_rwlock_destroy pthread_spin_destroy", Destroy),
-    ("pthread_cond_destroy cnd_destroy pthread_barrier_destroy sem_destroy", Destroy),
+    ("pthread_mutex_destroy mtx_destroy", Destroy(Mutex)),
+    ("pthread_rwlock_destroy", Destroy(Rwlock)),
+    ("pthread_spin_destroy", Destroy(Spinlock)),
+    ("pthread_cond_destroy cnd_destroy", Destroy(Condition)),
+    ("pthread_barrier_destroy", Destroy(Barrier)),
+    ("sem_destroy", Destroy(Semaphore)),
     ("pthread_mutex_lock __pthread_mutex_lock mtx_lock", Lock(Mutex, Exclusive, Blocking)),
     ("pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_clocklock", Lock(Mutex, Exclusive, Try)),
     ("mtx_trylock mtx_timedlock", Lock(Mutex, Exclusive, Try)),
@@ -156,17 +161,17 @@ const C_LIBRARY: Rows = &[
     ),
     ("pthread_spin_lock", Lock(Spinlock, Exclusive, Blocking)),
     ("pthread_spin_trylock", Lock(Spinlock, Exclusive, Try)),
-    ("pthread_mutex_unlock __pthread_mutex_unlock mtx_unlock pthread_rwlock_unlock", Unlock),
-    ("pthread_spin_unlock pthread_spin_init", SpinUnlock),
+    ("pthread_mutex_unlock __pthread_mutex_unlock mtx_unlock", Unlock(Mutex)),
+    ("pthread_rwlock_unlock", Unlock(Rwlock)),
+    ("pthread_spin_unlock pthread_spin_init", Unlock(Spinlock)),
     ("pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait cnd_wait cnd_timedwait", ConditionWait),
     ("pthread_cond_signal cnd_signal", Notify { all: false }),
     ("pthread_cond_broadcast cnd_broadcast", Notify { all: true }),
     ("pthread_barrier_wait", BarrierWait),
     ("sem_post", SemaphorePost),
-    ("sem_wait sem_trywait sem_timedwait sem_clockwait", SemaphoreWait),
-    ("sem_getvalue pthread_mutex_consistent mallopt malloc_trim mallinfo mallinfo2", Unseen),
+    ("sem_wait sem_trywait sem_timedwait sem_clockwait sem_getvalue", SemaphoreWait),
+    ("pthread_mutex_consistent mallopt malloc_trim mallinfo mallinfo2", Unseen),
     ("pthread_once __pthread_once", Once),
-    ("pthread_mutexattr_setrobust", SetRobust),
     ("flockfile ftrylockfile", LockStream),
     ("funlockfile", UnlockStream),
     ("pthread_create", CreateThread { start: 2 }),
@@ -193,9 +198,11 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let hidden =
         contracts::HIDDEN_STATE.iter().map(|&(name, state)| (name, HiddenState(first_with(state) as u8)));
     let library = C_LIBRARY.iter().copied().chain(contracts).chain(hidden).map(|row| (row, Scope::CLibrary));
+    let annotations =
+        annotations::FUNCTIONS.iter().map(|&(names, what)| ((names, Annotation(what)), Scope::Annotation));
     let mut table = Table { functions: Vec::new(), by_name: FxHashMap::default() };
     for ((names, meaning), scope) in
-        ALLOCATOR.iter().chain(RUNTIMES).map(|&row| (row, Scope::Anywhere)).chain(library)
+        ALLOCATOR.iter().chain(RUNTIMES).map(|&row| (row, Scope::Anywhere)).chain(library).chain(annotations)
     {
         for name in names.split(' ') {
             table.by_name.insert(name, (table.functions.len() as u32, scope));
@@ -242,12 +249,13 @@ impl Function {
             _ if self.resolved().is_some() => (true, true),
             Contract(_) | HiddenState(_) | Syscall if !threaded => return None,
             Allocate(_) | AllocateInto(_) | Reallocate(_) | UsableSize => (true, true),
-            Lock(..) | ConditionWait | BarrierWait | SemaphoreWait | Join | Destroy => (true, true),
-            Free | Init(_) | Unlock | SpinUnlock | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
+            Lock(..) | ConditionWait | BarrierWait | SemaphoreWait | Join | Destroy(_) => (true, true),
+            Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)
             }
             Once | OpenLibrary | LockStream | NameThread | CreateThread { .. } => (false, true),
-            SetRobust | UnlockStream | LendBuffer { .. } | Syscall | HiddenState(_) => (false, false),
+            Annotation(annotation) => (false, annotation.needs_result()),
+            UnlockStream | LendBuffer { .. } | Syscall | HiddenState(_) => (false, false),
         };
         Some(Hook { tag: self.0, opaque, leave })
     }

@@ -122,7 +122,7 @@ impl Event<'_, '_> {
                 .for_each(|conflict| self.report_conflict(Later::free(access), conflict));
             detector.remove_block(address);
         }
-        detector.annotations.forget(range);
+        self.forget_annotations(range);
         Some(block.size)
     }
 

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod annotations;
 mod atomics;
 mod calls;
 mod classify;
@@ -19,7 +20,6 @@ mod intervals;
 mod modules;
 mod private_slots;
 mod report;
-mod requests;
 mod reuse;
 mod runtimes;
 mod sync;
@@ -51,9 +51,8 @@ pub struct Detector {
     /// What allocators have mapped.
     arenas: Mutex<intervals::Intervals>,
     objects: Objects<sync::Object>,
-    annotations: requests::Annotations,
-    order: Mutex<locks::Order<threads::Stamp>>,
-    locks_created: AtomicU64,
+    annotations: annotations::Annotations,
+    order: sync::LockOrder,
     rust_code: Mutex<sync::RustCode>,
     waits: Mutex<sync::Waits>,
     descriptors: Mutex<descriptors::Descriptors>,
@@ -76,9 +75,8 @@ impl Detector {
             large_blocks: Mutex::default(),
             arenas: Mutex::default(),
             objects: Objects::default(),
-            annotations: requests::Annotations::default(),
-            order: Mutex::new(locks::Order::new()),
-            locks_created: AtomicU64::new(0),
+            annotations: annotations::Annotations::default(),
+            order: sync::LockOrder::default(),
             rust_code: Mutex::default(),
             waits: Mutex::default(),
             descriptors: Mutex::default(),

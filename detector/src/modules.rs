@@ -161,10 +161,13 @@ impl Modules {
             }),
             None => {}
         }
+        crate::annotations::drop_folded(symbols, &mut hooked, |&(address, _, scope, _)| {
+            (scope == Scope::Annotation).then(|| module.offset(address))
+        });
         for (address, function, scope, local) in hooked {
             let wanted = match module.role_at(address) {
                 Role::CLibrary => true,
-                Role::Program => scope == Scope::Anywhere && !local,
+                Role::Program => scope == Scope::Annotation || scope == Scope::Anywhere && !local,
                 Role::Loader => false,
             };
             if wanted {

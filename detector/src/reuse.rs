@@ -22,7 +22,7 @@ impl Event<'_, '_> {
     pub fn discard(&mut self, range: Range<u64>) {
         self.forget_objects(range.clone());
         self.detector.races.discard(range.clone());
-        self.detector.annotations.forget(range.clone());
+        self.forget_annotations(range.clone());
         lock(&self.detector.large_blocks).extract_if(range, |_, _| true).for_each(drop);
     }
 
@@ -47,8 +47,7 @@ impl Event<'_, '_> {
                         outcome,
                     );
                 }
-                Object::Lock(lock) => self.freeing_lock(address, lock),
-                _ => {}
+                _ => self.freeing_object(address, &object),
             }
             self.object_died(object);
         });

@@ -13,6 +13,12 @@ impl Event<'_, '_> {
     pub fn before_syscall(&mut self, call: &SystemCall) {
         let detector = self.detector;
         match call.number as i64 {
+            // The kernel keeps the waiters of a mutex with priority inheritance, so the scheduler says nothing.
+            libc::SYS_futex
+                if call.args[1] as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_LOCK_PI && call.args[3] == 0 =>
+            {
+                self.blocking(GuestAddr(call.args[0]));
+            }
             libc::SYS_futex if detector.is_threaded() && !self.guest.is_quiet() => {
                 if !lock(&detector.modules).is_runtime(self.guest.pc()) {
                     self.futex([call.args[0], call.args[1]]);

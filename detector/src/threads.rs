@@ -10,6 +10,7 @@ use race::{Access, Clock, Kind};
 use rustc_hash::FxHashMap;
 use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
 
+use crate::annotations::Progress;
 use crate::classify::Class;
 use crate::event::Event;
 use crate::sync::{Awaited, Round};
@@ -29,22 +30,21 @@ pub struct Thread {
     pub(crate) held: Held,
     /// Counts the threads that this one has created or joined.
     pub(crate) segment: u32,
-    /// It has taken one lock under another, so any lock that it lets go may be in the lock order.
-    pub(crate) has_nested: bool,
     /// The start function that was given to a creation under way.
     pub(crate) starting: Option<GuestAddr>,
     /// What the hooked call that it is in may block on, and whether other threads have been told.
     pub(crate) awaits: Option<Awaited>,
     pub(crate) is_waiting: bool,
+    /// Its wait lasts until it has the lock, whatever system calls it makes meanwhile.
+    pub(crate) is_spinning: bool,
+    /// It is the thread that made this process with `fork`.
+    pub(crate) is_forked: bool,
     pub(crate) barrier_round: Option<Arc<Mutex<Round>>>,
-    /// The latest attributes that were made robust.
-    pub(crate) robust_attributes: u64,
     /// See [`Event::finish_acquire`].
     pub(crate) unacquired: Option<Access>,
     /// The address of its latest atomic operation.
     pub(crate) latest_atomic: u64,
-    /// Of the annotated acquisition under way.
-    pub(crate) annotated_attempt: locks::Attempt,
+    pub(crate) annotating: Progress,
     pub(crate) in_annotated_barrier: bool,
     /// How many regions it is in where findings are not wanted.
     pub(crate) muted: u32,
@@ -160,15 +160,15 @@ impl Detector {
             race,
             held,
             segment: 0,
-            has_nested: false,
             starting: None,
             awaits: None,
             is_waiting: false,
+            is_spinning: false,
+            is_forked: false,
             barrier_round: None,
-            robust_attributes: 0,
             unacquired: None,
             latest_atomic: 0,
-            annotated_attempt: locks::Attempt::Blocking,
+            annotating: Progress::default(),
             in_annotated_barrier: false,
             muted: 0,
             lends_memory: false,
@@ -199,6 +199,7 @@ impl Event<'_, '_> {
 
     pub fn exit(&mut self) {
         let (detector, id) = (self.detector, self.thread.id);
+        self.stop_waiting();
         self.abandon_locks();
         // The main thread's stack holds the arguments and the environment, and is never reused.
         let place = lock(&detector.threads).live.remove(&id).filter(|_| id != ThreadId(1));
@@ -225,6 +226,11 @@ impl Event<'_, '_> {
     /// Returns the number of the thread to be joined, or zero. By the call's end its pointer may be another's.
     pub fn begin_join(&mut self, pointer: GuestAddr) -> u64 {
         let target = lock(&self.detector.threads).by_pointer.get(&pointer).copied();
+        let was_joined =
+            |id| lock(&self.detector.threads).record(id).is_some_and(|record| record.joined.is_some());
+        if target.is_some_and(was_joined) {
+            self.report_bad_join();
+        }
         self.thread.awaits = target.map(Awaited::Thread);
         target.map_or(0, |id| id.0.into())
     }
@@ -237,9 +243,18 @@ impl Event<'_, '_> {
         }
     }
 
+    pub fn is_live(&self, thread: ThreadId) -> bool {
+        lock(&self.detector.threads).live.contains_key(&thread)
+    }
+
     /// Names the thread with this pointer, or else this one.
     pub fn name_thread(&mut self, pointer: Option<GuestAddr>, name: GuestAddr) {
-        let Ok(name) = memory::read_string(name, LONGEST_NAME) else { return };
+        self.name_thread_within(pointer, name, LONGEST_NAME);
+    }
+
+    /// The name ends at a NUL, or after `limit` bytes.
+    pub fn name_thread_within(&mut self, pointer: Option<GuestAddr>, name: GuestAddr, limit: u64) {
+        let Ok(name) = memory::read_string(name, limit.min(LONGEST_NAME)) else { return };
         let mut threads = lock(&self.detector.threads);
         let id = pointer.map_or(Some(self.thread.id), |pointer| threads.by_pointer.get(&pointer).copied());
         if let Some(record) = id.and_then(|id| threads.records.get_mut(&id)) {

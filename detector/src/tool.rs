@@ -78,6 +78,7 @@ impl Tool for Detector {
         self.take_losses();
         lock(&self.threads).keep_only(thread.id);
         lock(&self.waits).clear();
+        thread.is_forked = true;
         if self.threaded.swap(false, Relaxed) {
             self.races.reset();
             self.races.resume(&mut thread.race);

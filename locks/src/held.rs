@@ -30,6 +30,13 @@ pub struct Nesting {
     pub(crate) attempt: Attempt,
 }
 
+impl Nesting {
+    /// The locks that recording this may add to the order.
+    pub fn locks(&self) -> impl Iterator<Item = LockId> {
+        self.held.inner.iter().chain([&self.acquired]).map(|hold| hold.lock)
+    }
+}
+
 /// What [`Held::release`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {

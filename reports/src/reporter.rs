@@ -200,6 +200,14 @@ impl Reporter {
         }
     }
 
+    /// Writes what the program itself asked to have in the text, with a stack unless that is empty.
+    pub fn message(&self, message: &str, stack: &[Frame]) {
+        let mut state = self.state();
+        let text = state.run.format.message(message, stack);
+        state.deliver(Channel::Text, text);
+        let _ = state.ledger.flush();
+    }
+
     /// Writes the guest's crash. Call [`Self::finish`] afterwards.
     pub fn crash(&self, mut crash: Crash) {
         let mut state = self.state();

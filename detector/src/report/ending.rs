@@ -30,10 +30,7 @@ impl Detector {
             (races.evictions, "ended threads were never waited for, and later races with them may be missed"),
             (races.blind_threads, "threads were not checked, because too many were alive"),
             (races.unshadowed as u64, "accesses were not checked, for lack of address space"),
-            (
-                lock(&self.order).losses().total(),
-                "steps of the lock order were given up, so a cycle may be missed",
-            ),
+            (self.order.losses().total(), "steps of the lock order were given up, so a cycle may be missed"),
             (
                 generated,
                 "races lie wholly in generated code, which has its own memory model, and are not findings",

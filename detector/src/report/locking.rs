@@ -47,6 +47,9 @@ impl Event<'_, '_> {
                 waits.push(match awaited {
                     Awaited::Thread(_) => step(What::Join),
                     Awaited::Object(key, kind) => step(What::Wait).on(event.lock_named(key.address(), kind)),
+                    Awaited::Condition(key, _) => {
+                        step(What::Wait).on(event.lock_named(key.address(), LockKind::Condition))
+                    }
                     Awaited::Lock(key, kind, mode) => {
                         let lock = event.lock_named(key.address(), kind);
                         acquisitions
@@ -61,6 +64,13 @@ impl Event<'_, '_> {
                 Some(more @ 1..) => finding.with_note(format!("{more} more threads are blocked too")),
                 _ => finding,
             });
+        });
+    }
+
+    /// A join has been refused, or repeats an earlier one.
+    pub fn report_bad_join(&mut self) {
+        self.report_once(None, |event| {
+            Ok(Finding::misuse(Misuse::InvalidThread, vec![event.present(What::Join)]))
         });
     }
 

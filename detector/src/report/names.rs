@@ -62,7 +62,7 @@ pub(super) fn lock_mode(mode: Mode) -> LockMode {
 }
 
 impl Event<'_, '_> {
-    pub(super) fn present_stack(&mut self) -> Stack {
+    pub fn present_stack(&mut self) -> Stack {
         lock(&self.detector.modules).name_all(self.guest.backtrace())
     }
 

@@ -3,7 +3,8 @@
 use locks::{Attempt, Mode};
 use reports::{LockKind, Misuse, What};
 
-use super::locking::{Holder, Unlocked};
+use super::layout::MutexState;
+use super::locking::Unlocked;
 use super::{Awaited, Key, Object};
 use crate::event::Event;
 use crate::report::Step;
@@ -25,7 +26,7 @@ impl Condition {
 impl Event<'_, '_> {
     /// Returns whether the mutex was let go, and so is to be taken again.
     pub fn begin_wait(&mut self, key: Key, mutex: Key) -> bool {
-        self.thread.awaits = Some(Awaited::Object(key, LockKind::Condition));
+        self.thread.awaits = Some(Awaited::Condition(key, mutex));
         let latest = Step { what: What::Wait, thread: self.thread.id, stack: self.guest.stack() };
         let with_other_mutex = self.with_object(key, |_, object| {
             let (waiters, unsignalled, other) = match object {
@@ -43,19 +44,23 @@ impl Event<'_, '_> {
             other
         });
         self.touch(key);
-        let unlocked = self.let_go(mutex);
+        let unlocked = self.let_go(mutex, LockKind::Mutex);
         let complaint = match unlocked {
-            Unlocked::Done => {
-                with_other_mutex.flatten().map(|other| (Misuse::ConditionTwoMutexes, Some(other)))
-            }
+            Unlocked::Done => with_other_mutex
+                .flatten()
+                .filter(|other| self.is_live(other.thread))
+                .map(|other| (Misuse::ConditionTwoMutexes, Some(other))),
             Unlocked::Partly => Some((Misuse::WaitRecursive, None)),
-            Unlocked::NotHeld(_, None) => Some((Misuse::WaitUnlocked, None)),
-            Unlocked::NotHeld(_, holder) => Some((Misuse::WaitForeign, holder.map(Holder::step))),
+            Unlocked::WrongKind => Some((Misuse::WaitInvalid, None)),
+            Unlocked::NotHeld => {
+                self.explain_not_held(mutex, [Misuse::WaitUnlocked, Misuse::WaitForeign, Misuse::WaitInvalid])
+            }
         };
         if let Some((class, earlier)) = complaint.filter(|_| !self.is_shared_with_processes(key)) {
             self.report_misuse(class, What::Wait, key, LockKind::Condition, earlier);
         }
-        !matches!(unlocked, Unlocked::NotHeld(..))
+        // A mutex that checks its owner makes the wait fail, and any other is taken as if it had been held.
+        unlocked != Unlocked::NotHeld || !MutexState::read(mutex.address()).checks_owner
     }
 
     pub fn end_wait(&mut self, key: Key, mutex: Key, retakes: bool) {
@@ -70,6 +75,7 @@ impl Event<'_, '_> {
 
     #[inline]
     pub fn notify(&mut self, key: Key, all: bool) {
+        self.touch(key);
         self.change_condition(key, |condition| {
             condition.unsignalled = if all { 0 } else { condition.unsignalled.saturating_sub(1) };
         });

@@ -2,7 +2,7 @@
 
 use locks::{Blocked, Hang, Mode, Wait, explain_hang, wait_cycles};
 use reports::LockKind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vm::{GuestAddr, StackId, ThreadId};
 
 use super::Key;
@@ -14,44 +14,94 @@ use crate::report::Stuck;
 pub(crate) enum Awaited {
     Lock(Key, LockKind, Mode),
     Object(Key, LockKind),
+    /// A condition variable, and then its mutex.
+    Condition(Key, Key),
     Thread(ThreadId),
 }
 
-/// What each thread that sleeps with no time-out waits for, and where.
+/// How far into a lock the word may lie that its waiters sleep on.
+const LIBRARY_MUTEX_REACH: u64 = 8;
+const ANNOTATED_LOCK_REACH: u64 = 64;
+
+/// What each thread that sleeps or spins with no time-out waits for, and where.
 pub(crate) type Waits = FxHashMap<ThreadId, (Awaited, StackId)>;
 
 impl Event<'_, '_> {
     pub fn blocking(&mut self, word: GuestAddr) {
-        let awaited = self.thread.awaits.or_else(|| self.awaited_rust_lock(word.0));
-        let awaited = awaited.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex));
+        let is_in = |key: Key, reach| word.0.wrapping_sub(key.address()) < reach;
+        let awaited = match self.thread.awaits {
+            _ if self.thread.is_spinning => return,
+            Some(Awaited::Condition(_, mutex)) if is_in(mutex, LIBRARY_MUTEX_REACH) => {
+                Some(Awaited::Lock(mutex, LockKind::Mutex, Mode::Exclusive))
+            }
+            // No annotation says that a wait has timed out, so this sleep may be for something else.
+            Some(Awaited::Lock(key @ Key::AnnotatedLock(_), ..)) if !is_in(key, ANNOTATED_LOCK_REACH) => None,
+            awaits => awaits,
+        };
+        let awaited = awaited.or_else(|| self.awaited_rust_lock(word.0));
+        self.wait_for(awaited.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex)));
+    }
+
+    /// The thread wants a lock that it may wait for without ever sleeping.
+    #[inline(never)]
+    pub fn spin_for(&mut self, key: Key, kind: LockKind, mode: Mode) {
+        if !self.holders(key).is_empty() {
+            self.thread.is_spinning = true;
+            vm::with_vector_state_saved(|| self.wait_for(Awaited::Lock(key, kind, mode)));
+        }
+    }
+
+    fn wait_for(&mut self, awaited: Awaited) {
         self.thread.is_waiting = true;
         lock(&self.detector.waits).insert(self.thread.id, (awaited, self.guest.stack()));
-        if matches!(awaited, Awaited::Object(..)) {
+        if matches!(awaited, Awaited::Object(..) | Awaited::Condition(..)) {
             return;
         }
         let (mut blocked, mut next) = (Vec::<Blocked>::new(), vec![self.thread.id]);
-        let mut visited = rustc_hash::FxHashSet::default();
+        let mut visited = FxHashSet::default();
         while let Some(thread) = next.pop() {
             if let Some(found) = visited.insert(thread).then(|| self.blocked(thread)).flatten() {
                 next.extend(found.wait.blockers().iter().map(|blocker| ThreadId(blocker.0)));
                 blocked.push(found);
             }
         }
-        wait_cycles(&blocked).iter().for_each(|cycle| self.deadlocked(cycle));
+        let cycles = wait_cycles(&blocked);
+        cycles.iter().for_each(|cycle| self.deadlocked(cycle));
+        // The scheduler would never see a stall if one of the threads spins, or sleeps in the kernel.
+        if !cycles.is_empty() && self.is_hopeless() {
+            self.guest.end_process();
+        }
+    }
+
+    /// Whether every thread waits for another. Not even a signal's handler can end such waits.
+    fn is_hopeless(&mut self) -> bool {
+        let live: FxHashSet<ThreadId> = lock(&self.detector.threads).live.keys().copied().collect();
+        live.iter().all(|&thread| {
+            let blockers = self.blocked(thread).map(|blocked| blocked.wait.blockers()).unwrap_or_default();
+            blockers.iter().any(|blocker| live.contains(&ThreadId(blocker.0)))
+        })
     }
 
     /// The thread's sleep is over, though its hooked call may sleep again.
     #[inline]
     pub fn woke(&mut self) {
-        if std::mem::take(&mut self.thread.is_waiting) {
-            lock(&self.detector.waits).remove(&self.thread.id);
+        if self.thread.is_waiting && !self.thread.is_spinning {
+            self.end_of_wait();
         }
     }
 
     #[inline]
     pub fn stop_waiting(&mut self) {
         self.thread.awaits = None;
-        self.woke();
+        if self.thread.is_waiting {
+            self.end_of_wait();
+        }
+    }
+
+    #[inline(never)]
+    fn end_of_wait(&mut self) {
+        (self.thread.is_waiting, self.thread.is_spinning) = (false, false);
+        lock(&self.detector.waits).remove(&self.thread.id);
     }
 
     fn blocked(&mut self, thread: ThreadId) -> Option<Blocked> {
@@ -66,20 +116,22 @@ impl Event<'_, '_> {
                 Wait::Lock { mode, holders }
             }
             Awaited::Thread(target) => Wait::Join(locks::ThreadId(target.0)),
-            Awaited::Object(..) => Wait::Ownerless,
+            Awaited::Object(..) | Awaited::Condition(..) => Wait::Ownerless,
         };
         Some(Blocked { thread: locks::ThreadId(thread.0), wait })
     }
 
-    /// A handler could post a semaphore or end the process, so then only a cycle is a deadlock.
+    /// A handler could post a semaphore, and so let its waiter go on beside any cycle.
     pub fn stalled(&mut self, has_handlers: bool) {
+        if has_handlers && !self.is_hopeless() {
+            return;
+        }
         let mut threads: Vec<ThreadId> = lock(&self.detector.waits).keys().copied().collect();
         threads.sort();
         let blocked: Vec<Blocked> = threads.into_iter().filter_map(|thread| self.blocked(thread)).collect();
         match explain_hang(&blocked) {
             // Each was reported as it closed.
             Hang::Cycles(_) => {}
-            Hang::Stuck(_) if has_handlers => return,
             Hang::Stuck(threads) => self.deadlocked(&threads),
         }
         self.guest.end_process();

@@ -1,6 +1,6 @@
 //! Mutexes, read-write locks and spin locks.
-
-use std::sync::atomic::Ordering::Relaxed;
+//!
+//! Invariant: a lock's holders are the threads that have it in their [`locks::Held`], until it is misused.
 
 use locks::{Attempt, Hold, LockId, Mode, Release, Site};
 use race::Clock;
@@ -8,6 +8,7 @@ use reports::{LockKind, Misuse, What};
 use smallvec::SmallVec;
 use vm::{GuestAddr, StackId, ThreadId, with_vector_state_saved};
 
+use super::layout::MutexState;
 use super::{Key, Object};
 use crate::event::Event;
 use crate::lock;
@@ -20,18 +21,16 @@ pub(crate) struct Lock {
     pub(super) written: Clock,
     pub(super) read: Option<Box<Clock>>,
     pub(super) holders: SmallVec<[Holder; 1]>,
-    /// It may be in the lock order.
-    pub(super) nested: bool,
     pub(super) origin: Origin,
-    /// Its holder may die.
-    pub(super) robust: bool,
+    /// A misuse has left its holders unknown, so a stray unlock may be no further mistake.
+    pub(super) is_spoilt: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     /// The program uses it through the C library or annotations.
     Program,
-    /// It is one of the C library's own, which order nothing or they would hide races.
+    /// It orders nothing. The C library's own locks would otherwise hide races.
     Inner,
     /// It is from Rust's `std`, where it is safe to leak a guard and then drop the lock.
     Rust,
@@ -51,119 +50,175 @@ impl Holder {
 }
 
 /// What an unlock found.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unlocked {
     Done,
     /// Only one level of a recursive hold was undone.
     Partly,
-    NotHeld(LockKind, Option<Holder>),
+    NotHeld,
+    /// It is held, but as another kind of lock.
+    WrongKind,
 }
 
 impl Event<'_, '_> {
+    #[inline(never)]
     pub(super) fn new_lock(&self, key: Key, kind: LockKind) -> Lock {
-        let id = LockId(self.detector.locks_created.fetch_add(1, Relaxed) + 1);
+        let is_inner =
+            |address| with_vector_state_saved(|| lock(&self.detector.modules).is_library_lock(address));
         Lock {
-            id,
+            id: self.detector.order.new_id(),
             kind,
             written: Clock::default(),
             read: None,
             holders: SmallVec::new(),
-            nested: false,
-            origin: Origin::Program,
-            robust: false,
+            origin: match key {
+                Key::Native(address) if is_inner(GuestAddr(address)) => Origin::Inner,
+                _ => Origin::Program,
+            },
+            is_spoilt: false,
         }
-        .placed(key, self)
     }
 
     #[inline]
     pub fn locked(&mut self, key: Key, kind: LockKind, mode: Mode, attempt: Attempt) {
-        let stack = self.guest.stack();
-        let hold = self.with_object(key, |event, object| {
-            if !matches!(object, Some(Object::Lock(_))) {
-                *object = Some(Object::Lock(event.new_lock(key, kind)));
+        let holder = Holder { thread: self.thread.id, mode, stack: self.guest.stack() };
+        let id = self.with_object(key, |event, object| {
+            if !matches!(object, Some(Object::Lock(lock)) if lock.kind == kind) {
+                event.adopt(key, kind, object);
             }
-            let Some(Object::Lock(lock)) = object.as_mut().filter(|object| !object.is_inner_lock()) else {
+            let Some(Object::Lock(lock)) = object else { return None };
+            if lock.origin == Origin::Inner {
                 return None;
-            };
+            }
             event.acquire(&lock.written);
             if mode == Mode::Exclusive {
                 lock.read.iter().for_each(|read| event.acquire(read));
             }
-            // Another process, or a thread that died, may have let go unseen.
-            lock.holders.retain(|holder| holder.thread == event.thread.id || !holder.mode.excludes(mode));
-            if lock.holders.iter().all(|holder| holder.thread != event.thread.id) {
-                lock.holders.push(Holder { thread: event.thread.id, mode, stack });
-                event.thread.held.remove(lock.id, event.thread.race.time());
+            if lock.holders.is_empty() && !lock.is_spoilt {
+                lock.holders.push(holder);
+            } else {
+                event.join_holders(key, lock, holder);
             }
-            lock.nested |= !event.thread.held.is_empty();
-            Some(Hold { lock: lock.id, address: key.address(), mode, site: Site(stack.0) })
+            Some(lock.id)
         });
-        let Some(hold) = hold.flatten() else { return };
+        let Some(id) = id.flatten() else { return };
         self.touch(key);
         // So that a report can tell the accesses under the lock from those just before it.
         self.detector.races.tick(&mut self.thread.race);
+        let hold = Hold { lock: id, address: key.address(), mode, site: Site(holder.stack.0) };
         if let Some(nesting) = self.thread.held.acquire(hold, attempt, self.thread.race.time()) {
             self.nested(nesting);
         }
     }
 
+    /// A lock is used for the first time, or in memory that a lone thread has put to a new use.
     #[inline(never)]
-    fn nested(&mut self, nesting: locks::Nesting) {
-        self.thread.has_nested = true;
-        let detector = self.detector;
-        let cycle = with_vector_state_saved(|| {
-            let concurrent = |a: &_, b: &_| lock(&detector.threads).are_concurrent(*a, *b);
-            lock(&detector.order).record(
-                locks::ThreadId(self.thread.id.0),
-                nesting,
-                self.thread.stamp(),
-                concurrent,
-            )
-        });
-        cycle.inspect(|cycle| self.report_cycle(cycle));
+    fn adopt(&mut self, key: Key, kind: LockKind, object: &mut Option<Object>) {
+        match object {
+            // Annotations need not say in advance that a lock can have readers.
+            Some(Object::Lock(lock)) if !key.is_native() => {
+                lock.kind = if lock.kind == LockKind::Rwlock { lock.kind } else { kind };
+            }
+            _ => {
+                let old = object.replace(Object::Lock(self.new_lock(key, kind)));
+                old.into_iter().for_each(|old| self.object_died(old));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn join_holders(&mut self, key: Key, lock: &mut Lock, new: Holder) {
+        let is_own = |holder: &Holder| holder.thread == new.thread;
+        // While there is one thread, a static initialiser can overwrite a held mutex unseen.
+        let was_overwritten = !self.detector.is_threaded()
+            && key.is_native()
+            && lock.kind == LockKind::Mutex
+            && !MutexState::read(key.address()).is_relocked;
+        // Another process, or a thread that died, may have let go unseen.
+        lock.holders
+            .retain(|holder| if is_own(holder) { !was_overwritten } else { !holder.mode.excludes(new.mode) });
+        if !lock.holders.iter().any(is_own) {
+            lock.holders.push(new);
+            self.thread.held.remove(lock.id, self.thread.race.time());
+        }
     }
 
     #[inline]
-    pub(super) fn let_go(&mut self, key: Key) -> Unlocked {
+    pub(super) fn let_go(&mut self, key: Key, kind: LockKind) -> Unlocked {
         let unlocked = self.with_object(key, |event, object| {
-            let Some(Object::Lock(lock)) = object else { return Unlocked::NotHeld(LockKind::Mutex, None) };
+            let Some(Object::Lock(lock)) = object else { return Unlocked::NotHeld };
             if lock.origin == Origin::Inner {
                 return Unlocked::Done;
             }
             let own = lock.holders.iter().position(|holder| holder.thread == event.thread.id);
-            let shared = own
-                .or((!lock.holders.is_empty()).then_some(0))
-                .is_some_and(|at| lock.holders[at].mode == Mode::Shared);
+            let shared = own.is_some_and(|own| lock.holders[own].mode == Mode::Shared);
             event.release(if shared { lock.read.get_or_insert_default() } else { &mut lock.written });
-            lock.nested |= event.thread.has_nested;
             match (own, event.thread.held.release(lock.id, event.thread.race.time())) {
                 (Some(_), Release::StillHeld(_)) => Unlocked::Partly,
                 (Some(own), _) => {
                     lock.holders.swap_remove(own);
-                    Unlocked::Done
+                    if lock.kind == kind || !key.is_native() { Unlocked::Done } else { Unlocked::WrongKind }
                 }
-                // It was taken before the second thread started, when no instruction was watched.
-                (None, _) if lock.is_rust() => Unlocked::Done,
-                (None, _) => Unlocked::NotHeld(lock.kind, lock.holders.pop()),
+                (None, _) => Unlocked::NotHeld,
             }
         });
         unlocked.unwrap_or(Unlocked::Done)
     }
 
     #[inline]
-    pub fn unlock(&mut self, key: Key, must_be_held: bool) {
-        match self.let_go(key) {
-            Unlocked::NotHeld(kind, holder) if must_be_held => self.unlocked_wrongly(key, kind, holder),
-            Unlocked::NotHeld(..) => self.replace(key, None),
-            _ => {}
+    pub fn unlock(&mut self, key: Key, kind: LockKind) {
+        match self.let_go(key, kind) {
+            Unlocked::Done | Unlocked::Partly => {}
+            unlocked => self.unlocked_wrongly(key, kind, unlocked),
         }
     }
 
     #[inline(never)]
-    fn unlocked_wrongly(&mut self, key: Key, kind: LockKind, holder: Option<Holder>) {
-        if !self.is_shared_with_processes(key) {
-            let class = if holder.is_some() { Misuse::UnlockForeign } else { Misuse::UnlockUnlocked };
-            self.report_misuse(class, What::Unlock, key, kind, holder.map(Holder::step));
+    fn unlocked_wrongly(&mut self, key: Key, kind: LockKind, unlocked: Unlocked) {
+        if unlocked == Unlocked::WrongKind {
+            return self.report_misuse(Misuse::WrongKind, What::Unlock, key, kind, None);
         }
+        // In glibc this function also initialises a spin lock.
+        if kind == LockKind::Spinlock {
+            return self
+                .with_object(key, |event, object| match object {
+                    Some(Object::Lock(lock)) if lock.holders.is_empty() => event.refresh_lock(lock),
+                    Some(Object::Lock(lock)) => (lock.is_spoilt, lock.holders) = (true, SmallVec::new()),
+                    _ => {}
+                })
+                .unwrap_or_default();
+        }
+        let classes = [Misuse::UnlockUnlocked, Misuse::UnlockForeign, Misuse::UnlockInvalid];
+        if let Some((class, holder)) = self.explain_not_held(key, classes) {
+            self.report_misuse(class, What::Unlock, key, kind, holder);
+        }
+    }
+
+    /// This thread has let go of a lock that it did not hold. Returns the class of that mistake, if it is one.
+    pub(super) fn explain_not_held(
+        &mut self,
+        key: Key,
+        [unlocked, foreign, invalid]: [Misuse; 3],
+    ) -> Option<(Misuse, Option<Step>)> {
+        let (class, holder) = self.with_object(key, |_, object| match object {
+            Some(Object::Lock(lock)) => {
+                let holder = lock.holders.last().map(|holder| holder.step());
+                let is_refused = key.is_native()
+                    && lock.kind == LockKind::Mutex
+                    && MutexState::read(key.address()).checks_owner;
+                let was_spoilt = lock.is_spoilt;
+                if holder.is_some() && !is_refused {
+                    lock.holders.pop();
+                    lock.is_spoilt = true;
+                }
+                (!was_spoilt).then_some((if holder.is_some() { foreign } else { unlocked }, holder))
+            }
+            Some(Object::Condition(_) | Object::Barrier(_) | Object::Signal(_)) => Some((invalid, None)),
+            _ => Some((unlocked, None)),
+        })??;
+        // A holder that has exited was reported then, and one that a `fork` left behind cannot let go.
+        let is_orphan = holder.is_some_and(|holder| !self.is_live(holder.thread));
+        (!is_orphan && !self.is_shared_with_processes(key)).then_some((class, holder))
     }
 
     /// What other processes do with such an object is out of sight.
@@ -171,10 +226,52 @@ impl Event<'_, '_> {
         self.guest.mapping_at(GuestAddr(key.address())).is_some_and(|mapping| mapping.shared)
     }
 
-    /// The library saw that the thread would wait for itself.
-    pub fn refused_relock(&mut self, key: Key, kind: LockKind, _: Mode) {
-        let holder = self.holders(key).first().copied();
-        self.report_misuse(Misuse::Relock, What::Lock, key, kind, holder.map(Holder::step));
+    /// A call that had no time-out has come back without the lock.
+    #[inline(never)]
+    pub fn lock_refused(&mut self, key: Key, kind: LockKind, error: i32) {
+        match error {
+            libc::EDEADLK => {
+                let holder = self.holders(key).first().map(|holder| holder.step());
+                self.report_misuse(Misuse::Relock, What::Lock, key, kind, holder);
+            }
+            libc::EINVAL => {
+                let is_destroyed = kind == LockKind::Mutex && MutexState::read(key.address()).is_destroyed;
+                let class = if is_destroyed { Misuse::Uninitialised } else { Misuse::CallFailed };
+                self.report_misuse(class, What::Lock, key, kind, None);
+                self.spoil(key, kind);
+            }
+            _ => {}
+        }
+    }
+
+    fn spoil(&mut self, key: Key, kind: LockKind) {
+        self.with_object(key, |event, object| {
+            if let Object::Lock(lock) = object.get_or_insert_with(|| Object::Lock(event.new_lock(key, kind)))
+            {
+                lock.is_spoilt = true;
+            }
+        });
+    }
+
+    /// Only the program's word says that its own lock excludes anyone, so that is checked.
+    pub fn annotated_lock_granted(&mut self, address: u64, kind: LockKind, mode: Mode, attempt: Attempt) {
+        let key = Key::AnnotatedLock(address);
+        let rival = self.holders(key).into_iter().find(|holder| {
+            holder.thread != self.thread.id && holder.mode.excludes(mode) && self.is_live(holder.thread)
+        });
+        if let Some(rival) = rival {
+            self.report_misuse(Misuse::ImpossibleGrant, What::Lock, key, kind, Some(rival.step()));
+            self.spoil(key, kind);
+        }
+        self.locked(key, kind, mode, attempt);
+    }
+
+    /// The program wants to hear of the races that this mutex happens to order.
+    pub fn disregard_mutex(&mut self, address: u64) {
+        let key = Key::Native(address);
+        let inner = Lock { origin: Origin::Inner, ..self.new_lock(key, LockKind::Mutex) };
+        self.replace(key, Some(Object::Lock(inner)));
+        self.touch(key);
     }
 
     pub(super) fn holders(&mut self, key: Key) -> SmallVec<[Holder; 1]> {
@@ -185,16 +282,16 @@ impl Event<'_, '_> {
         holders.unwrap_or_default()
     }
 
-    /// After a `fork`, a lock may be held by a thread that is not in this process.
-    pub(super) fn live_holder(&self, held: &Lock) -> Option<Step> {
-        let is_live = |holder: &&Holder| lock(&self.detector.threads).live.contains_key(&holder.thread);
-        held.holders.iter().find(is_live).map(|holder| holder.step())
-    }
-
-    pub fn freeing_lock(&mut self, address: u64, lock: &Lock) {
-        if let Some(holder) = self.live_holder(lock).filter(|_| !lock.is_rust()) {
-            self.report_misuse(Misuse::FreeLocked, What::Free, Key::Native(address), lock.kind, Some(holder));
-        }
+    /// Lets go of every level of an annotated lock. Returns the hold, and how many levels there were.
+    pub fn suspend_hold(&mut self, address: u64) -> Option<(Hold, u32)> {
+        let key = Key::AnnotatedLock(address);
+        let id = self.with_object(key, |_, object| match object {
+            Some(Object::Lock(lock)) => Some(lock.id),
+            _ => None,
+        })??;
+        let suspended = (self.thread.held.get(id)?, self.thread.held.count(id));
+        while self.let_go(key, LockKind::Mutex) == Unlocked::Partly {}
+        Some(suspended)
     }
 
     /// The thread ends.
@@ -207,7 +304,10 @@ impl Event<'_, '_> {
                         .holders
                         .iter()
                         .find(|holder| lock.id == hold.lock && holder.thread == event.thread.id)?;
-                    let left = (!lock.robust && !lock.is_rust()).then_some((lock.kind, own.step()));
+                    let is_robust = key.is_native()
+                        && lock.kind == LockKind::Mutex
+                        && MutexState::read(hold.address).is_robust;
+                    let left = (!is_robust && !lock.is_rust()).then_some((lock.kind, own.step()));
                     event.release(&mut lock.written);
                     left
                 });
@@ -220,25 +320,9 @@ impl Event<'_, '_> {
 }
 
 impl Lock {
-    fn placed(self, key: Key, event: &Event) -> Self {
-        let is_inner =
-            |address| with_vector_state_saved(|| lock(&event.detector.modules).is_library_lock(address));
-        match key {
-            Key::Native(address) if is_inner(GuestAddr(address)) => Self { origin: Origin::Inner, ..self },
-            _ => self,
-        }
-    }
-
     /// Whether atomic instructions on its word are the lock's own.
     #[inline]
     pub fn is_rust(&self) -> bool {
         self.origin == Origin::Rust
-    }
-}
-
-impl Object {
-    #[inline]
-    fn is_inner_lock(&self) -> bool {
-        matches!(self, Self::Lock(lock) if lock.origin == Origin::Inner)
     }
 }

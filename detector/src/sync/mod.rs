@@ -1,26 +1,28 @@
-//! Synchronisation objects: where each one's state is kept, and its birth and death.
+//! Synchronisation objects: what they are, and where each one's state is kept.
 //!
 //! Invariant: an object's first bytes are marked in shadow memory, so whatever overwrites, frees or
-//! unmaps them ends its identity. Nothing that takes another lock of ours runs while one is locked.
+//! unmaps them ends its identity. Nothing that locks another object or reports runs while one is locked.
 
 mod conditions;
 mod deadlock;
+mod layout;
+mod lifetime;
 mod locking;
+mod order;
 mod rust;
 mod signals;
 
 use race::{Access, Clock, Kind};
-use reports::{LockKind, Misuse, What};
 
 pub(crate) use deadlock::{Awaited, Waits};
 pub(crate) use locking::Lock;
+pub(crate) use order::LockOrder;
 pub(crate) use rust::{RustCode, WordChange};
 pub(crate) use signals::Round;
 
 use crate::atomics::Atomic;
 use crate::classify::Class;
 use crate::event::Event;
-use crate::lock;
 use crate::report::Later;
 
 /// The smallest object that a C library has.
@@ -40,6 +42,11 @@ pub(crate) enum Key {
 }
 
 impl Key {
+    #[inline]
+    pub fn is_native(self) -> bool {
+        matches!(self, Self::Native(_))
+    }
+
     pub fn address(self) -> u64 {
         use Key::*;
         let (Native(at)
@@ -97,40 +104,5 @@ impl Event<'_, '_> {
                 self.report_conflict(Later::new(access, Class::AtomicMove), conflict);
             }
         }
-    }
-
-    pub fn object_died(&mut self, object: Object) {
-        if let Object::Lock(dead) = object {
-            self.thread.held.remove(dead.id, self.thread.race.time());
-            if dead.nested {
-                lock(&self.detector.order).forget(dead.id);
-            }
-        }
-    }
-
-    pub fn replace(&mut self, key: Key, new: Option<Object>) {
-        if let Some(Some(old)) = self.with_object(key, |_, object| std::mem::replace(object, new)) {
-            self.object_died(old);
-        }
-    }
-
-    pub fn init(&mut self, key: Key, kind: LockKind, attributes: u64) {
-        let robust = attributes != 0 && attributes == self.thread.robust_attributes;
-        let made = robust.then(|| Object::Lock(Lock { robust, ..self.new_lock(key, kind) }));
-        self.replace(key, made);
-    }
-
-    pub fn destroy(&mut self, key: Key) {
-        let complaint = self.with_object(key, |event, object| match object {
-            Some(Object::Lock(lock)) => Some((Misuse::DestroyLocked, lock.kind, event.live_holder(lock)?)),
-            Some(Object::Condition(condition)) => {
-                Some((Misuse::DestroyWithWaiters, LockKind::Condition, condition.unsignalled_waiter()?))
-            }
-            _ => None,
-        });
-        if let Some((class, kind, earlier)) = complaint.flatten() {
-            self.report_misuse(class, What::Destroy, key, kind, Some(earlier));
-        }
-        self.replace(key, None);
     }
 }

@@ -194,7 +194,7 @@ impl Event<'_, '_> {
             (_, READERS) => self.locked(key, kind, Mode::Exclusive, attempt),
             (before, after) if after > before => self.locked(key, kind, Mode::Shared, attempt),
             (before, after) => {
-                self.let_go(key);
+                self.let_go(key, kind);
                 // `RwLockWriteGuard::downgrade`.
                 if before == READERS && after != 0 {
                     self.locked(key, kind, Mode::Shared, Attempt::Try);

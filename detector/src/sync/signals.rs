@@ -8,6 +8,7 @@ use reports::{LockKind, Misuse, What};
 use super::{Awaited, Key, Object};
 use crate::event::Event;
 use crate::lock;
+use crate::report::Step;
 
 /// Each round has a clock of its own, or a quick thread's next round would order a slow one's last.
 #[derive(Default)]
@@ -15,6 +16,7 @@ pub(crate) struct Barrier {
     /// Zero if unknown; then there is one endless round.
     count: u32,
     arrived: u32,
+    latest: Option<Step>,
     round: Arc<Mutex<Round>>,
 }
 
@@ -90,6 +92,7 @@ impl Event<'_, '_> {
         if count == 0 {
             self.report_misuse(Misuse::BarrierZeroCount, What::Init, key, LockKind::Barrier, None);
         }
+        self.init(key, LockKind::Barrier);
         let count = if self.is_shared_with_processes(key) { 0 } else { count };
         self.replace(key, Some(Object::Barrier(Barrier { count, ..Barrier::default() })));
     }
@@ -106,17 +109,30 @@ impl Event<'_, '_> {
     pub fn arrive(&mut self, key: Key) {
         self.thread.awaits = Some(Awaited::Object(key, LockKind::Barrier));
         self.touch(key);
-        self.with_object(key, |event, object| {
-            if !matches!(object, Some(Object::Barrier(_))) {
+        let latest = Some(Step { what: What::Wait, thread: self.thread.id, stack: self.guest.stack() });
+        let was_known = self.with_object(key, |event, object| {
+            let was_known = matches!(object, Some(Object::Barrier(_)));
+            if !was_known {
                 *object = Some(Object::Barrier(Barrier::default()));
             }
             if let Some(Object::Barrier(barrier)) = object {
                 event.release(&mut lock(&barrier.round).clock);
                 event.thread.barrier_round = Some(barrier.round.clone());
-                barrier.arrived = barrier.arrived.saturating_add(1);
+                (barrier.arrived, barrier.latest) = (barrier.arrived.saturating_add(1), latest);
                 barrier.end_round_if_full();
             }
+            was_known
         });
+        if was_known == Some(false) && !self.is_shared_with_processes(key) {
+            self.report_misuse(Misuse::Uninitialised, What::Wait, key, LockKind::Barrier, None);
+        }
+    }
+
+    /// There need be no request for the end of the wait. The thread acquires at its first event after the
+    /// round is over, which comes before any report or release of its own.
+    pub fn arrive_at_annotated_barrier(&mut self, key: Key) {
+        self.arrive(key);
+        (self.thread.awaits, self.thread.in_annotated_barrier) = (None, true);
     }
 
     #[inline(never)]
@@ -133,6 +149,11 @@ impl Event<'_, '_> {
 }
 
 impl Barrier {
+    /// A wait that cannot end until more threads arrive.
+    pub fn waiter(&self) -> Option<Step> {
+        self.latest.filter(|_| self.count != 0)
+    }
+
     fn end_round_if_full(&mut self) {
         if self.count != 0 && self.arrived >= self.count {
             lock(&self.round).is_over = true;

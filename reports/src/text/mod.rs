@@ -83,6 +83,15 @@ impl TextFormat {
         page.text + "\n"
     }
 
+    pub fn message(self, message: &str, stack: &[Frame]) -> String {
+        let mut page = self.page(String::new());
+        message.lines().for_each(|line| page.line(0, PLAIN, line));
+        if !stack.is_empty() {
+            page.stack(4, stack);
+        }
+        page.text
+    }
+
     pub fn summary(self, summary: &Summary) -> String {
         let mut page = self.page(String::new());
         let kinds = summary.kinds.iter().map(|(&kind, &count)| {

@@ -1,0 +1,11 @@
+// expect: misuse
+// A mutex is destroyed twice.
+#include <pthread.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+int main(void) {
+    pthread_mutex_destroy(&lock);
+    pthread_mutex_destroy(&lock); // HERE
+    return 0;
+}
