@@ -11,7 +11,7 @@ use vm::{AccessKind, GuestAddr, Operand, Place, Watch};
 
 use self::shapes::{is_fence, is_move, is_update};
 use crate::modules::{Module, Modules, Role};
-use crate::runtimes;
+use crate::runtimes::{self, Manner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
@@ -121,14 +121,12 @@ fn by_evidence(module: &mut Module, offset: u64, operand: &Operand) -> Class {
         }
         _ => {}
     }
-    if module.is_lock_free(offset) {
-        Class::LockFree
-    } else if update {
-        Class::Plain
-    } else if !store && shapes::polls(operand.code) {
-        Class::Poll
-    } else {
-        Class::Move
+    match module.manner_at(offset) {
+        Manner::LockFree => Class::LockFree,
+        Manner::Sequential => Class::Plain,
+        Manner::Unknown if update => Class::Plain,
+        Manner::Unknown if !store && shapes::polls(operand.code) => Class::Poll,
+        Manner::Unknown => Class::Move,
     }
 }
 

@@ -12,7 +12,7 @@ use vm::GuestAddr;
 
 use crate::functions::{Function, Scope};
 use crate::private_slots::PrivateSlots;
-use crate::runtimes;
+use crate::runtimes::Manner;
 
 /// Parts of the C library that some versions keep in files of their own.
 const LIBRARY_PARTS: [&str; 5] = ["libpthread.", "libdl.", "librt.", "libresolv.", "libnss_"];
@@ -39,8 +39,8 @@ pub(crate) struct Module {
     /// In a static program, the C library's code.
     pub linked_library: Range<GuestAddr>,
     pub private_slots: PrivateSlots,
-    /// The last answer of [`Module::is_lock_free`], and the addresses that it holds for.
-    latest_function: (Range<u64>, bool),
+    /// The last answer of [`Module::manner_at`], and the addresses that it holds for.
+    latest_function: (Range<u64>, Manner),
 }
 
 impl Module {
@@ -53,12 +53,11 @@ impl Module {
         address.0.wrapping_sub(self.bias)
     }
 
-    /// Whether the function at `offset` is known to be made of atomic operations.
-    pub fn is_lock_free(&mut self, offset: u64) -> bool {
+    pub fn manner_at(&mut self, offset: u64) -> Manner {
         if !self.latest_function.0.contains(&offset) {
             let found = self.symbols.as_ref().and_then(|symbols| symbols.function_symbol(offset));
-            let Some((extent, symbol)) = found else { return false };
-            self.latest_function = (extent, runtimes::is_lock_free(symbol));
+            let Some((extent, symbol)) = found else { return Manner::Unknown };
+            self.latest_function = (extent, Manner::of(symbol));
         }
         self.latest_function.1
     }
@@ -101,7 +100,7 @@ impl Modules {
             role,
             linked_library,
             private_slots,
-            latest_function: (0..0, false),
+            latest_function: Default::default(),
         };
         self.recognise(&mut module, reporter);
         let before = self.by_start.len();
@@ -239,27 +238,31 @@ impl Modules {
 
     /// Whether `address` is in a variable of the C library or the loader.
     pub fn is_library_data(&self, address: GuestAddr) -> bool {
-        /// The linker moves these into a program that names them.
-        const EXPORTED: [&str; 6] =
-            ["tzname", "timezone", "daylight", "libc_single_threaded", "signgam", "environ"];
         let Some(module) = self.at(address).filter(|module| module.loaded) else { return false };
         let linked = module.offset(module.linked_library.start)..module.offset(module.linked_library.end);
         let is_linked =
             |symbols: &symbols::Module| symbols.is_static_of(linked.clone(), module.offset(address));
         module.role != Role::Program
+            || self.has_library_name(module, address)
             || !linked.is_empty() && module.symbols.as_ref().is_some_and(is_linked)
-            || self.variable(address).and_then(|(_, variable)| variable).is_some_and(|variable| {
-                let reserved = variable.name.starts_with('_') && !variable.name.contains("::");
-                EXPORTED.contains(&variable.name.trim_start_matches('_'))
-                    || reserved && !module.linked_library.is_empty()
-            })
+    }
+
+    fn has_library_name(&self, module: &Module, address: GuestAddr) -> bool {
+        /// The linker moves these into a program that names them.
+        const EXPORTED: [&str; 6] =
+            ["tzname", "timezone", "daylight", "libc_single_threaded", "signgam", "environ"];
+        self.variable(address).and_then(|(_, variable)| variable).is_some_and(|variable| {
+            let reserved = variable.name.starts_with('_') && !variable.name.contains("::");
+            EXPORTED.contains(&variable.name.trim_start_matches('_'))
+                || reserved && !module.linked_library.is_empty()
+        })
     }
 
     /// As [`Modules::is_library_data`] for a lock, but without reading a dynamic program's debug information.
     pub fn is_library_lock(&self, address: GuestAddr) -> bool {
         self.at(address).is_some_and(|module| {
             module.loaded && module.role != Role::Program
-                || !module.linked_library.is_empty() && self.is_library_data(address)
+                || !module.linked_library.is_empty() && self.has_library_name(module, address)
         })
     }
 }

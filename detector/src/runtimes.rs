@@ -6,9 +6,8 @@ use std::path::Path;
 
 use reports::Frame;
 
-/// Libraries whose every entry point may be called from any thread, by how their files' names start.
-const THREAD_SAFE_FILES: [&str; 7] =
-    ["libgomp", "libomp", "libiomp5", "libtbb.", "libtbb-", "libtbbmalloc", "libgcc_s"];
+/// Libraries whose every entry point may be called from any thread.
+const THREAD_SAFE_FILES: [&str; 6] = ["libgomp", "libomp", "libiomp5", "libtbb", "libtbbmalloc", "libgcc_s"];
 /// The same libraries' functions, for when they are linked into the program.
 const THREAD_SAFE_SYMBOLS: [&str; 7] =
     ["gomp_", "GOMP_", "omp_fulfill_event", "__kmp", "_ZN3tbb6detail2r1", "_ZN3rml8internal", "_Unwind_"];
@@ -56,13 +55,51 @@ const LOCK_FREE: [&str; 21] = [
 /// Functions under those paths that run the program's closures.
 const CALLERS: [&str; 4] = ["block_on", "block_in_place", "send_modify", "send_if_modified"];
 
-/// Takes a function's mangled name.
-pub(crate) fn is_lock_free(symbol: &str) -> bool {
-    let path_starts =
-        |name: &str| LOCK_FREE.iter().any(|path| name.trim_start_matches('<').starts_with(path));
-    symbol.starts_with('_')
-        && !CALLERS.iter().any(|caller| symbol.contains(caller))
-        && path_starts(&symbols::demangle(symbol))
+/// Containers and streams that libraries ship compiled, by how their mangled names start. They test a field
+/// and then store to it just as a hand-off does, but have no atomic operations.
+const SEQUENTIAL: [&str; 16] = [
+    "_ZSt16__ostream_insert",
+    "_ZNSo",
+    "_ZNSi",
+    "_ZNSt15basic_streambuf",
+    "_ZNSt7__cxx1115basic_stringbuf",
+    "_ZNSt7__cxx1112basic_string",
+    "_ZNKSt7__cxx1112basic_string",
+    "_ZSt18_Rb_tree_",
+    "_ZSt28_Rb_tree_",
+    "_ZSt29_Rb_tree_",
+    "g_array_append",
+    "g_hash_table_contains",
+    "g_hash_table_insert",
+    "g_hash_table_lookup",
+    "g_ptr_array_add",
+    "g_string_",
+];
+
+/// What a function's name says of the moves in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Manner {
+    #[default]
+    Unknown,
+    LockFree,
+    Sequential,
+}
+
+impl Manner {
+    /// Takes a mangled name.
+    pub fn of(symbol: &str) -> Self {
+        let is_listed =
+            |name: &str| LOCK_FREE.iter().any(|path| name.trim_start_matches('<').starts_with(path));
+        if SEQUENTIAL.iter().any(|start| symbol.starts_with(start)) {
+            Self::Sequential
+        } else if !CALLERS.iter().any(|caller| symbol.contains(caller))
+            && is_listed(&symbols::demangle(symbol))
+        {
+            Self::LockFree
+        } else {
+            Self::Unknown
+        }
+    }
 }
 
 /// Whether a variable is the table of sequence locks that guard crossbeam's wide `AtomicCell`s.
@@ -72,7 +109,9 @@ pub(crate) fn is_sequence_lock(symbol: &str) -> bool {
 
 pub(crate) fn is_thread_safe_file(path: &str) -> bool {
     let name = Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    THREAD_SAFE_FILES.iter().any(|start| name.starts_with(start))
+    // A Python wheel's copy has a hash after a hyphen.
+    name.contains(".so")
+        && name.split(['.', '-']).next().is_some_and(|stem| THREAD_SAFE_FILES.contains(&stem))
 }
 
 /// Whether an access is by a threading runtime, itself or through the C library.

@@ -125,9 +125,20 @@ impl Module {
         Some((symbol.address..symbol.address.saturating_add(symbol.size), symbol.name))
     }
 
-    /// Whether `address` is in a `static` variable of the object files that make up `code`, or of later ones.
+    /// Whether `address` is in a `static` variable of an object file in `code`, as shown by that code taking
+    /// the address of one of the file's variables.
     pub fn is_static_of(&self, code: Range<u64>, address: u64) -> bool {
-        Table::full(&self.file).statics_after(code).any(|variable| variable.contains(&address))
+        const LEA: u8 = 0x8d;
+        let variables = Table::full(&self.file).statics_beside(address);
+        let bytes = self.code(code.clone()).filter(|_| !variables.is_empty()).unwrap_or_default();
+        memchr::memchr_iter(LEA, bytes).any(|at| match bytes[at..].first_chunk() {
+            Some(&[_, operands, a, b, c, d]) if operands & 0xc7 == 0x05 => {
+                let target =
+                    (code.start + at as u64 + 6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                variables.iter().any(|variable| variable.contains(&target))
+            }
+            _ => false,
+        })
     }
 
     /// Whether the move at `address` was compiled from an atomic operation. Operands on the stack are best

@@ -77,17 +77,19 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// The local variables of the files that were linked after the first with a local function in `code`.
-    pub fn statics_after(self, code: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let is_in_code =
-            move |symbol: &Sym64<LE>| Kind::Function.includes(symbol) && code.contains(&symbol.st_value(LE));
+    /// The local variables of the object file that has one at `address`. They follow a symbol for the file.
+    pub fn statics_beside(self, address: u64) -> Vec<Range<u64>> {
+        let extent =
+            |symbol: &Sym64<LE>| symbol.st_value(LE)..symbol.st_value(LE).saturating_add(symbol.st_size(LE));
+        let variables =
+            |file: &'a [Sym64<LE>]| file.iter().filter(|symbol| Kind::Object.includes(symbol)).map(extent);
         // Under a nameless file, the linker lists the hidden symbols of all files.
-        let is_of_a_file = move |symbol: &&Sym64<LE>| {
-            symbol.is_local() && (symbol.st_type() != elf::STT_FILE || self.name(symbol).is_some())
-        };
-        (self.symbols.iter().skip_while(move |symbol| !is_in_code(symbol)).take_while(is_of_a_file))
-            .filter(|symbol| Kind::Object.includes(symbol))
-            .map(|symbol| symbol.st_value(LE)..symbol.st_value(LE).saturating_add(symbol.st_size(LE)))
+        let is_file =
+            |file: &&[Sym64<LE>]| file[0].st_type() == elf::STT_FILE && self.name(&file[0]).is_some();
+        let files = self.symbols.chunk_by(|_, next| next.is_local() && next.st_type() != elf::STT_FILE);
+        let file =
+            files.filter(is_file).find(|file| variables(file).any(|variable| variable.contains(&address)));
+        variables(file.unwrap_or_default()).collect()
     }
 
     fn name(self, symbol: &Sym64<LE>) -> Option<&'a str> {

@@ -52,6 +52,10 @@ pub(super) fn polls(code: &[Instruction]) -> bool {
             }
             FlowControl::Next if index > 0 && carried.is_stored_back(load, instruction) => return false,
             FlowControl::Next => carried.follow(instruction, index == 0),
+            // A function that is chosen on first use, and kept in an atomic pointer.
+            FlowControl::IndirectCall | FlowControl::IndirectBranch if index < POLL_DISTANCE => {
+                return tested || carried.registers & bit(instruction.op0_register()) != 0;
+            }
             _ => break,
         }
     }

@@ -58,7 +58,9 @@ impl Event<'_, '_> {
             if later.class == Class::Generated && instruction.is_some_and(|(class, _)| class == Class::Generated) {
                 return Err(Verdict::Generated);
             }
-            if event.is_library_business(conflict.address, step) || event.is_excused(conflict.address, step) {
+            // Lock-free code also makes reads that it checks afterwards, in shapes that are not hand-offs.
+            let lock_free = later.class == Class::LockFree && instruction.is_some_and(|(class, _)| class == Class::LockFree);
+            if lock_free || event.is_library_business(conflict.address, step) || event.is_excused(conflict.address, step) {
                 return Err(Verdict::Harmless);
             }
             let present = event.present(later.what).at(later.access.address, later.access.size);
