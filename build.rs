@@ -23,8 +23,9 @@ const LIBRARIES: &[(&str, &[&str])] = &[
     ("util", &["libutil.a"]),
 ];
 
-/// Defined in `vm/src/host/mem.rs`, which says why.
-const WRAPPED: &[&str] = &["memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen"];
+/// Defined in `mem.rs` and `placement.rs` of `vm/src/host`, which say why.
+const WRAPPED: &[&str] =
+    &["memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen", "mmap", "mmap64", "__mmap"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=build.rs");

@@ -277,6 +277,16 @@ mod children {
     }
 
     #[test]
+    fn a_server_that_gives_up_root_while_the_report_is_in_a_private_folder() {
+        let scratch = Scratch::new();
+        let program = build("tests/programs/gives_up_root.c");
+        fs::set_permissions(scratch.path("work"), Permissions::from_mode(0o700)).unwrap();
+        let output = unsnarl(&scratch, &["--json", "found.json", &program]);
+        assert_one_race(&output, &scratch.read("work/found.json"));
+        assert_eq!(output.status, Status::Exit(FOUND));
+    }
+
+    #[test]
     fn a_daemon_that_closed_its_descriptors() {
         assert_race_reaches_us(&[&build("tests/programs/daemon.c")]);
     }

@@ -24,9 +24,11 @@ impl Event<'_, '_> {
                     self.futex([call.args[0], call.args[1]]);
                 }
             }
-            libc::SYS_setuid => detector.reporter.before_user_change(call.args[0] as u32),
+            libc::SYS_setuid => {
+                self.guest.keep_open(&detector.reporter.before_user_change(call.args[0] as u32))
+            }
             libc::SYS_setreuid | libc::SYS_setresuid if call.args[1] as i32 != -1 => {
-                detector.reporter.before_user_change(call.args[1] as u32);
+                self.guest.keep_open(&detector.reporter.before_user_change(call.args[1] as u32));
             }
             _ => {}
         }

@@ -113,7 +113,13 @@ impl Destination {
                 let sink = sink.ok_or(Failure::Unreachable(Errno::BADF.into()))?;
                 return (sink.write_all)(text.as_bytes()).map_err(Failure::Broken);
             }
-            Self::File { path, .. } => open_or_create(path.as_ref()),
+            // A process that has changed its user may be shut out of the folder, but has the file open.
+            Self::File { path, own } => open_or_create(path.as_ref()).or_else(|error| match own {
+                Some(identity) if error.kind() == ErrorKind::PermissionDenied => {
+                    find_inherited(0, *identity).map_err(|_| error)
+                }
+                _ => Err(error),
+            }),
             Self::Device { path } => files::open(path.as_ref(), OFlags::WRONLY),
             Self::Fifo { path } => await_reader(path.as_ref()),
             Self::Inherited { descriptor, identity } => find_inherited(*descriptor, *identity),
@@ -124,13 +130,11 @@ impl Destination {
     }
 
     /// Lets a user that the guest is about to become go on writing a file that unsnarl made.
-    pub fn give_to(&self, uid: u32) {
-        if let Self::File { path, own: Some(identity) } = self
-            && let Ok(file) = files::open(path.as_ref(), OFlags::WRONLY | OFlags::NOFOLLOW)
-            && file.metadata().is_ok_and(|found| Identity::of(&found) == *identity)
-        {
-            let _ = fchown(&file, Some(uid), None);
-        }
+    pub fn give_to(&self, uid: u32) -> Option<File> {
+        let Self::File { path, own: Some(identity) } = self else { return None };
+        let file = files::open(path.as_ref(), OFlags::WRONLY | OFlags::NOFOLLOW).ok()?;
+        let is_ours = file.metadata().is_ok_and(|found| Identity::of(&found) == *identity);
+        (is_ours && fchown(&file, Some(uid), None).is_ok()).then_some(file)
     }
 }
 

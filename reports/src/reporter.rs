@@ -8,6 +8,7 @@
 use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -159,13 +160,21 @@ impl Reporter {
 
     /// Before the guest's `setuid` and its kin, with the new effective user. While the process is still
     /// root, the files that unsnarl made are given to that user, who could not write to them otherwise.
-    pub fn before_user_change(&self, uid: u32) {
+    /// While the files returned stay open, under any number, they are reached even if their folder is not.
+    pub fn before_user_change(&self, uid: u32) -> Vec<File> {
         // To `setresuid`, -1 means "no change".
-        if rustix::process::geteuid().is_root() && uid != 0 && uid != u32::MAX {
-            let state = self.state();
-            state.ledger.give_to(uid);
-            state.run.json.iter().chain([&state.run.text]).for_each(|output| output.destination.give_to(uid));
+        if !rustix::process::geteuid().is_root() || uid == 0 || uid == u32::MAX {
+            return Vec::new();
         }
+        let state = self.state();
+        state.ledger.give_to(uid);
+        state
+            .run
+            .json
+            .iter()
+            .chain([&state.run.text])
+            .filter_map(|output| output.destination.give_to(uid))
+            .collect()
     }
 
     /// Prints what children have found so far. It costs one `stat`; call it when the guest reaps a child.

@@ -41,6 +41,9 @@ const VARIANTS: [Variant; 4] = [
 
 pub fn check(case: &Case) -> Result<Completion, Problem> {
     let expected = Expectation::of(case).map_err(Problem::Failed)?;
+    if let Some(feature) = case.words("needs").find(|feature| !cpu_has(feature)) {
+        return Ok(Completion::ignored_with(format!("the CPU lacks {feature}")));
+    }
     let program = Variant::chosen()?.build(case)?;
     let scratch = Scratch::new();
     let output =
@@ -53,6 +56,11 @@ pub fn check(case: &Case) -> Result<Completion, Problem> {
         ))
     })?;
     Ok(Completion::Completed)
+}
+
+fn cpu_has(feature: &str) -> bool {
+    std::fs::read_to_string("/proc/cpuinfo")
+        .is_ok_and(|text| text.split_whitespace().any(|word| word == feature))
 }
 
 impl Variant {

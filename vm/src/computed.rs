@@ -1,15 +1,23 @@
 //! The bytes that string, masked, gathering and other irregular instructions are about to touch.
 
 use std::cell::OnceCell;
+use std::sync::Mutex;
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register, UsedMemory};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::cpu::{Cpu, DIRECTION_FLAG, RAX, RCX, RDI, RSI};
-use crate::host::vector::VectorState;
-use crate::translate::explicit_accesses;
-use crate::{AccessKind, GuestAddr, memory};
+use crate::host::vector::{VectorState, live_opmask};
+use crate::regions::Regions;
+use crate::translate::{decode_one, explicit_accesses};
+use crate::{AccessKind, GuestAddr, lock, memory};
+
+/// Bytes.
+const LONG_STRING: u64 = 1 << 20;
 
 struct Registers<'a> {
+    regions: &'a Mutex<Regions>,
     cpu: &'a Cpu,
     vectors: OnceCell<VectorState>,
 }
@@ -54,29 +62,69 @@ impl Registers<'_> {
     fn opmask(&self, instruction: &Instruction) -> u64 {
         match instruction.op_mask() {
             Register::None => u64::MAX,
-            mask => self.vectors().opmask(mask.number()),
+            mask => live_opmask(mask.number()).unwrap_or_else(|| self.vectors().opmask(mask.number())),
         }
     }
 }
 
-pub(crate) fn for_each_access(
-    instruction: &Instruction,
-    cpu: &Cpu,
-    mut visit: impl FnMut(AccessKind, GuestAddr, u64),
-) {
-    let registers = Registers { cpu, vectors: OnceCell::new() };
-    let mut factory = InstructionInfoFactory::new();
-    for (memory, kind) in explicit_accesses(instruction, factory.info(instruction)) {
-        extents(instruction, memory, &registers, &mut |address, size| {
-            if size != 0 {
-                visit(kind, address, size);
-            }
-        });
+/// An instruction, with all that does not depend on the registers.
+struct Decoded {
+    bytes: [u8; 15],
+    instruction: Instruction,
+    accesses: SmallVec<[(UsedMemory, AccessKind); 2]>,
+    masks_by_element: bool,
+}
+
+impl Decoded {
+    fn at(pc: GuestAddr) -> Self {
+        let (instruction, mut bytes) = (decode_one(pc), [0; 15]);
+        memory::read_prefix(pc, &mut bytes);
+        let mut factory = InstructionInfoFactory::new();
+        let accesses = explicit_accesses(&instruction, factory.info(&instruction));
+        Self {
+            bytes,
+            instruction,
+            accesses: accesses.map(|(memory, kind)| (*memory, kind)).collect(),
+            masks_by_element: instruction.op_mask() != Register::None && masks_by_element(&instruction),
+        }
+    }
+
+    fn is_still_there(&self) -> bool {
+        let (mut bytes, len) = ([0; 15], self.instruction.len());
+        memory::read(GuestAddr(self.instruction.ip()), &mut bytes[..len]).is_ok()
+            && bytes[..len] == self.bytes[..len]
+    }
+}
+
+/// The instructions that one thread has brought here, since decoding costs far more than the check.
+#[derive(Default)]
+pub(crate) struct Memo(FxHashMap<GuestAddr, Decoded>);
+
+impl Memo {
+    pub fn for_each_access(
+        &mut self,
+        pc: GuestAddr,
+        cpu: &Cpu,
+        regions: &Mutex<Regions>,
+        mut visit: impl FnMut(AccessKind, GuestAddr, u64),
+    ) {
+        let decoded = self.0.entry(pc).or_insert_with(|| Decoded::at(pc));
+        if !decoded.is_still_there() {
+            *decoded = Decoded::at(pc);
+        }
+        let registers = Registers { regions, cpu, vectors: OnceCell::new() };
+        for (memory, kind) in &decoded.accesses {
+            extents(decoded, memory, &registers, &mut |address, size| {
+                if size != 0 {
+                    visit(*kind, address, size);
+                }
+            });
+        }
     }
 }
 
 fn extents(
-    instruction: &Instruction,
+    decoded @ Decoded { instruction, .. }: &Decoded,
     memory: &UsedMemory,
     registers: &Registers,
     visit: &mut dyn FnMut(GuestAddr, u64),
@@ -99,8 +147,17 @@ fn extents(
     };
     match instruction.mnemonic() {
         _ if instruction.is_string_instruction() => {
-            let bytes = repeats(instruction, registers).saturating_mul(size as u64);
+            let mut bytes = repeats(instruction, registers).saturating_mul(size as u64);
             let backwards = registers.cpu.rflags & DIRECTION_FLAG != 0;
+            if bytes > LONG_STRING {
+                // It may count on a fault to stop it, and the tool must not be told of terabytes.
+                let run = lock(registers.regions).accessible_around(start);
+                bytes = bytes.min(if backwards {
+                    start.0 - run.start.0 + size as u64
+                } else {
+                    run.end.0 - start.0
+                });
+            }
             visit(if backwards { start + size as u64 - bytes } else { start }, bytes);
         }
         Bt | Bts | Btr | Btc => {
@@ -130,7 +187,7 @@ fn extents(
         }
         // Only the legacy area is sure to be touched.
         _ if instruction.is_save_restore_instruction() && size == 0 => visit(start, 416),
-        _ if instruction.op_mask() != Register::None && masks_by_element(instruction) => {
+        _ if decoded.masks_by_element => {
             masked(registers.opmask(instruction), element);
         }
         _ if registers.opmask(instruction) != 0 => visit(start, memory.memory_size().size() as u64),
@@ -140,11 +197,37 @@ fn extents(
 
 /// Whether bit `n` of the mask governs element `n` in memory. Shuffles and broadcasts read it all.
 fn masks_by_element(instruction: &Instruction) -> bool {
-    let name = format!("{:?}", instruction.mnemonic());
-    let rearranges =
-        ["perm", "shuf", "unpck", "pack", "align", "broadcast", "insert", "dup", "madd", "sad", "conflict"];
-    let fused = name.starts_with("Vf");
-    !instruction.is_broadcast() && (fused || !rearranges.iter().any(|part| name.contains(part)))
+    use Mnemonic::*;
+    const REARRANGING: [&str; 16] = [
+        "perm",
+        "shuf",
+        "unpck",
+        "pack",
+        "align",
+        "broadcast",
+        "insert",
+        "dup",
+        "madd",
+        "sad",
+        "conflict",
+        "Vpdp",
+        "Vdp",
+        "affine",
+        "multishift",
+        "cvtne2",
+    ];
+    match instruction.mnemonic() {
+        _ if instruction.is_broadcast() => false,
+        // Without an immediate, the memory holds one count for every element.
+        Vpsllw | Vpslld | Vpsllq | Vpsrlw | Vpsrld | Vpsrlq | Vpsraw | Vpsrad | Vpsraq => {
+            instruction.op2_kind() != OpKind::Memory
+        }
+        mnemonic => {
+            // The names are the one place where the decoder tells these families apart.
+            let name = format!("{mnemonic:?}");
+            name.starts_with("Vf") || !REARRANGING.iter().any(|part| name.contains(part))
+        }
+    }
 }
 
 fn gathered(

@@ -31,6 +31,12 @@ pub(crate) struct Engine {
     pub regions: Mutex<Regions>,
     /// Its lock is held over every change to the address space, so that tools hear of them in order.
     pub program_break: Mutex<Range<GuestAddr>>,
+    /// As far as it may grow.
+    pub main_stack: Range<GuestAddr>,
+    /// The guest has asked for `MCL_FUTURE`.
+    pub locks_new_mappings: AtomicBool,
+    /// The guest has opened its own `/proc/PID/mem`.
+    pub opened_memory: AtomicBool,
     pub scheduler: Scheduler,
     pub executable: PathBuf,
     pub threads_created: AtomicU32,
@@ -54,6 +60,7 @@ impl Engine {
         tool: &mut impl Tool,
         schedule: Schedule,
         executable: PathBuf,
+        main_stack: Range<GuestAddr>,
     ) -> io::Result<Self> {
         let (mut arena, contexts) = (arena, Contexts::new()?);
         let stubs = Stubs::emit(&mut arena, &contexts).map_err(io::Error::other)?;
@@ -68,6 +75,9 @@ impl Engine {
             parked: Mutex::default(),
             regions: Mutex::default(),
             program_break: Mutex::default(),
+            main_stack,
+            locks_new_mappings: AtomicBool::new(false),
+            opened_memory: AtomicBool::new(false),
             scheduler: Scheduler::new(schedule),
             executable,
             threads_created: AtomicU32::new(1),

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use std::os::fd::AsRawFd;
+
 use crate::cpu;
+use crate::hidden::Hidden;
 use crate::regions::Attributes;
 use crate::sites::{Mode, Role, SiteId};
 use crate::stacks::StackId;
@@ -86,6 +89,14 @@ impl Guest<'_> {
     pub fn end_process(&mut self) {
         self.vcpu.wants_end = true;
         cpu::mailbox().budget.store(-1, Relaxed);
+    }
+
+    /// Keeps copies of these open for good, out of the guest's sight, unless some are kept already.
+    pub fn keep_open(&self, files: &[std::fs::File]) {
+        let mut kept = crate::lock(&self.vcpu.process.kept);
+        if kept.is_empty() {
+            kept.extend(files.iter().filter_map(|file| Hidden::copy_of(file.as_raw_fd())));
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use syscalls::Sysno;
@@ -14,14 +14,16 @@ use crate::addr::{GuestAddr, PAGE};
 use crate::cache::Arena;
 use crate::cpu::{RSP, mailbox};
 use crate::engine::Engine;
+use crate::hidden::{Hidden, StandardError};
 use crate::host::call::{self, address, gettid};
 use crate::host::region::Region;
 use crate::host::thread::{HOST_STACK, auxiliary_value, leave_stack};
 use crate::loader::{AuxEntry, Image, LoadError, Program, host_auxv};
-use crate::process::{Limits, Process, StandardError, VIRTUAL_LIMITS, real_limit};
+use crate::process::{Limits, Process, VIRTUAL_LIMITS, real_limit, set_real_limit};
 use crate::regions::Attributes;
 use crate::signal::{self, Actions, host::HandlerStack};
 use crate::stacks::ShadowStack;
+use crate::syscall::bpf::Filter;
 use crate::thread::Thread;
 use crate::tool::NewThread;
 use crate::vcpu::Vcpu;
@@ -68,12 +70,26 @@ pub struct Launch {
     /// Name emitted code for `perf`, until the program calls `exec`.
     pub perf_map: bool,
     limits: Limits,
+    kept: Vec<Arc<Hidden>>,
+    filters: Vec<Arc<Filter>>,
 }
 
 impl Launch {
     pub fn new(program: Program, schedule: Schedule) -> Self {
         let limits = VIRTUAL_LIMITS.map(real_limit);
-        Self { program, schedule, standard_error: StandardError::capture(), perf_map: false, limits }
+        // A soft limit on memory is for the program, which we hold to it ourselves.
+        for resource in [libc::RLIMIT_AS, libc::RLIMIT_DATA] {
+            let _ = set_real_limit(resource, [real_limit(resource)[1]; 2]);
+        }
+        Self {
+            program,
+            schedule,
+            standard_error: StandardError::capture(),
+            perf_map: false,
+            limits,
+            kept: Vec::new(),
+            filters: Vec::new(),
+        }
     }
 }
 
@@ -111,6 +127,7 @@ impl Handover {
     pub(crate) fn command_line(
         schedule: Schedule,
         process: &Process,
+        filters: &[Arc<Filter>],
         tool: OsString,
         [name, path]: [&Path; 2],
         args: Vec<OsString>,
@@ -118,10 +135,14 @@ impl Handover {
         let (descriptor, terminal) = process
             .standard_error
             .as_ref()
-            .map_or((-1, false), |hidden| (hidden.descriptor(), hidden.is_terminal()));
+            .map_or((-1, false), |hidden| (hidden.descriptor.number(), hidden.is_terminal()));
         let mut numbers = vec![schedule as u64, descriptor as u64, terminal.into()];
         numbers.extend(lock(&process.limits).as_flattened());
-        let state = numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let kept: Vec<_> = lock(&process.kept).iter().map(|file| file.number() as u64).collect();
+        let lists = [&numbers[..], &kept].into_iter().chain(filters.iter().map(|filter| filter.words()));
+        let text =
+            |list: &[u64]| list.iter().map(|number| format!("{number:x}")).collect::<Vec<_>>().join(",");
+        let state = lists.map(text).collect::<Vec<_>>().join(";");
         let own = ["unsnarl".into(), Self::FLAG.into(), state.into(), tool, name.into(), path.into()];
         own.into_iter().chain(args).collect()
     }
@@ -129,8 +150,12 @@ impl Handover {
     /// `args` is what follows [`Handover::FLAG`].
     pub fn parse(args: &[OsString]) -> Result<Self, LaunchError> {
         let [state, tool, name, path, args @ ..] = args else { return Err(LaunchError::Handover) };
-        let numbers: Vec<u64> =
-            state.to_string_lossy().split(',').map_while(|number| number.parse().ok()).collect();
+        let state = state.to_string_lossy();
+        let mut lists = state
+            .split(';')
+            .map(|list| list.split(',').map_while(|number| u64::from_str_radix(number, 16).ok()).collect());
+        let numbers: Vec<u64> = lists.next().unwrap_or_default();
+        let kept: Vec<u64> = lists.next().unwrap_or_default();
         let [schedule, descriptor, terminal, limits @ ..] = &numbers[..] else {
             return Err(LaunchError::Handover);
         };
@@ -145,6 +170,11 @@ impl Handover {
                 .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
             perf_map: false,
             limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
+            kept: kept.into_iter().map(|number| Hidden::adopt(number as i32)).collect(),
+            filters: lists
+                .map(|words| Filter::new(words).map(Arc::new))
+                .collect::<Option<_>>()
+                .ok_or(LaunchError::Handover)?,
         };
         Ok(Self { launch, tool: tool.clone() })
     }
@@ -177,24 +207,30 @@ fn start<T: Tool>(
     // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
     let image = unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }?;
     let cache = arena.start()..arena.end();
-    let engine =
-        &*Box::leak(Box::new(Engine::new(arena, &mut tool, launch.schedule, image.executable.clone())?));
+    let stack_bottom = top.page_up() - real_limit(libc::RLIMIT_STACK)[0].min(LARGEST_STACK) / PAGE * PAGE;
+    let engine = Engine::new(
+        arena,
+        &mut tool,
+        launch.schedule,
+        image.executable.clone(),
+        stack_bottom..top.page_up(),
+    )?;
+    let engine = &*Box::leak(Box::new(engine));
     *lock(&engine.program_break) = image.brk_start..image.brk_start;
     signal::host::watch_cache(cache, engine.stubs.exit);
     handler_stack.activate();
     mailbox().mask.store(signal::host::set_host_mask(u64::MAX), Relaxed);
-    let actions = Mutex::new(Actions::inherit());
+    let actions = Actions::inherit();
     signal::host::restore_mask();
 
-    let process =
-        Process { actions, limits: Mutex::new(launch.limits), standard_error: launch.standard_error };
+    let process = Process::new(actions, launch.limits, launch.standard_error);
     // SAFETY: this is the main thread's one `Vcpu`.
     let mut vcpu = unsafe { Vcpu::new(engine, Arc::new(process), ThreadId(1), Arc::default(), shadow) };
     (vcpu.pc, vcpu.cpu.gpr[RSP], vcpu.cpu.rflags) = (image.entry, image.stack_pointer.0, 0x202);
+    (vcpu.filters, *lock(&vcpu.process.kept)) = (launch.filters, launch.kept);
     vcpu.shadow.start(vcpu.cpu, image.stack_pointer, engine.stubs.wrong_return);
 
     let tool = &*Box::leak(Box::new(tool));
-    let stack_bottom = top.page_up() - real_limit(libc::RLIMIT_STACK)[0].min(LARGEST_STACK) / PAGE * PAGE;
     let main = NewThread {
         id: vcpu.id,
         kernel_id: gettid(),

@@ -2,16 +2,17 @@
 //!
 //! A child made by `vfork` shares our memory but not this, so it gets a copy.
 
-use std::io::{self, IsTerminal};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use smallvec::SmallVec;
 use syscalls::{Errno, Sysno};
 
+use crate::hidden::{Hidden, StandardError};
 use crate::host::call::{address, address_mut, call};
 use crate::lock;
 use crate::signal::Actions;
+use crate::syscall::bpf::Filter;
 
 /// The guest's memory limits would stop the engine, and its hard limit on descriptors would stop reports.
 pub(crate) const VIRTUAL_LIMITS: [u32; 3] = [libc::RLIMIT_AS, libc::RLIMIT_DATA, libc::RLIMIT_NOFILE];
@@ -23,17 +24,43 @@ pub(crate) struct Process {
     pub actions: Mutex<Actions>,
     pub limits: Mutex<Limits>,
     pub standard_error: Option<Arc<StandardError>>,
+    /// Files that the tool has asked us to keep open, in children too.
+    pub kept: Mutex<Vec<Arc<Hidden>>>,
+    /// The seccomp filters of every thread.
+    pub filters: Mutex<Vec<Arc<Filter>>>,
+    /// It has asked for `PTRACE_TRACEME`, so a debugger expects the next program and not the engine.
+    pub traced: AtomicBool,
 }
 
 impl Process {
-    pub fn for_child(&self) -> Self {
-        let (actions, limits) = (lock(&self.actions).clone(), *lock(&self.limits));
-        Self { actions: Mutex::new(actions), limits: Mutex::new(limits), standard_error: None }
+    pub fn new(actions: Actions, limits: Limits, standard_error: Option<Arc<StandardError>>) -> Self {
+        Self {
+            actions: Mutex::new(actions),
+            limits: Mutex::new(limits),
+            standard_error,
+            kept: Mutex::default(),
+            filters: Mutex::default(),
+            traced: AtomicBool::new(false),
+        }
     }
 
-    /// The descriptor that the guest must not see.
-    pub fn hidden_descriptor(&self) -> Option<i32> {
-        self.standard_error.as_ref().map(|hidden| hidden.descriptor())
+    pub fn for_child(&self) -> Self {
+        let (actions, limits) = (lock(&self.actions).clone(), *lock(&self.limits));
+        Self {
+            kept: Mutex::new(lock(&self.kept).iter().map(|file| file.for_child()).collect()),
+            filters: Mutex::new(lock(&self.filters).clone()),
+            ..Self::new(actions, limits, None)
+        }
+    }
+
+    /// The descriptors that the guest must not see, in order.
+    pub fn hidden(&self) -> SmallVec<[Arc<Hidden>; 3]> {
+        let standard_error = self.standard_error.iter().map(|stream| &stream.descriptor);
+        let kept = lock(&self.kept);
+        let mut all: SmallVec<_> =
+            standard_error.chain(&*kept).filter(|file| file.number() >= 0).cloned().collect();
+        all.sort_unstable_by_key(|file: &Arc<Hidden>| file.number());
+        all
     }
 }
 
@@ -56,77 +83,4 @@ pub fn with_spare_descriptors<R>(work: impl FnOnce() -> R) -> R {
         let _ = set_real_limit(libc::RLIMIT_NOFILE, [soft, hard]);
     }
     result
-}
-
-/// The standard error that the run began with, whatever the guest later does with descriptor 2.
-pub struct StandardError {
-    descriptor: AtomicI32,
-    is_terminal: bool,
-}
-
-/// High enough to be out of the way, and low enough not to make the kernel's table large.
-const HIDING_PLACE: u64 = 1000;
-
-impl StandardError {
-    /// `None` if descriptor 2 is closed.
-    pub fn capture() -> Option<Arc<Self>> {
-        Some(Self::adopt(hide(2)?, io::stderr().is_terminal()))
-    }
-
-    pub(crate) fn adopt(descriptor: i32, is_terminal: bool) -> Arc<Self> {
-        let hidden = Self { descriptor: AtomicI32::new(descriptor), is_terminal };
-        hidden.keep_across_exec(false);
-        Arc::new(hidden)
-    }
-
-    pub fn is_terminal(&self) -> bool {
-        self.is_terminal
-    }
-
-    pub(crate) fn descriptor(&self) -> i32 {
-        self.descriptor.load(Relaxed)
-    }
-
-    pub fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let descriptor = self.descriptor() as u64;
-        while !bytes.is_empty() {
-            match call(Sysno::write, [descriptor, address(bytes), bytes.len() as u64]) {
-                Ok(written) => bytes = &bytes[written as usize..],
-                Err(Errno::EINTR) => {}
-                // The guest shares the open file, and may have made it non-blocking.
-                Err(Errno::EAGAIN) => {
-                    let mut request = descriptor | (libc::POLLOUT as u64) << 32;
-                    let _ = call(Sysno::poll, [address_mut(&mut request), 1, u64::MAX]);
-                }
-                Err(errno) => return Err(io::Error::from_raw_os_error(errno.into_raw())),
-            }
-        }
-        Ok(())
-    }
-
-    /// Frees the number for the guest.
-    pub(crate) fn move_aside(&self) {
-        self.replace(hide(self.descriptor()).unwrap_or(-1));
-    }
-
-    pub(crate) fn close(&self) {
-        self.replace(-1);
-    }
-
-    fn replace(&self, descriptor: i32) {
-        let _ = call(Sysno::close, [self.descriptor.swap(descriptor, Relaxed) as u64]);
-    }
-
-    pub(crate) fn keep_across_exec(&self, keep: bool) {
-        let flags = if keep { 0 } else { libc::FD_CLOEXEC as u64 };
-        let _ = call(Sysno::fcntl, [self.descriptor() as u64, libc::F_SETFD as u64, flags]);
-    }
-}
-
-fn hide(descriptor: i32) -> Option<i32> {
-    let duplicate =
-        |from: u64| call(Sysno::fcntl, [descriptor as u64, libc::F_DUPFD_CLOEXEC as u64, from]).ok();
-    let highest = real_limit(libc::RLIMIT_NOFILE)[1].saturating_sub(1);
-    let copy = with_spare_descriptors(|| (3..=HIDING_PLACE.min(highest)).rev().take(64).find_map(duplicate));
-    copy.map(|copy| copy as i32)
 }

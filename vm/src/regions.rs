@@ -53,6 +53,27 @@ impl Regions {
         touching.map(|(&start, &(end, how))| (start.max(range.start)..end.min(range.end), how)).collect()
     }
 
+    /// The parts of `range` that no region holds.
+    pub fn gaps(&self, range: &Range<GuestAddr>) -> Vec<Range<GuestAddr>> {
+        let mut start = range.start;
+        let parts = self.within(range).into_iter().map(|(part, _)| part);
+        let before = |part: Range<GuestAddr>| std::mem::replace(&mut start, part.end)..part.start;
+        parts.chain(std::iter::once(range.end..range.end)).map(before).filter(|gap| !gap.is_empty()).collect()
+    }
+
+    /// The accessible memory around `address`, as far as it goes on without a break.
+    pub fn accessible_around(&self, address: GuestAddr) -> Range<GuestAddr> {
+        let accessible = |at| self.at(at).filter(|(_, how)| how.protection != libc::PROT_NONE);
+        let mut run = address..address;
+        while let Some((region, _)) = accessible(run.end) {
+            run.end = region.end;
+        }
+        while let Some((region, _)) = accessible(run.start - 1) {
+            run.start = region.start;
+        }
+        run
+    }
+
     /// Replaces whatever was in `range`. Returns whether any of that was executable.
     pub fn set(&mut self, range: Range<GuestAddr>, attributes: Option<Attributes>) -> bool {
         if range.is_empty() {

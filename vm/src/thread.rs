@@ -14,7 +14,7 @@ use crate::sites::{Role, Site, SiteId};
 use crate::tool::{Access, Call, Ending};
 use crate::translate::decode_one;
 use crate::vcpu::{ActiveHook, Vcpu};
-use crate::{AccessKind, Guest, GuestAddr, Tool, computed, lock, memory, with_vector_state_saved};
+use crate::{AccessKind, Guest, GuestAddr, Tool, lock, memory, with_vector_state_saved};
 
 pub(crate) struct Thread<T: Tool> {
     pub vcpu: Vcpu,
@@ -123,9 +123,14 @@ impl<T: Tool> Thread<T> {
     fn computed_access(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
         let mut accesses = smallvec::SmallVec::<[Access; 4]>::new();
-        computed::for_each_access(&decode_one(site.pc), self.vcpu.cpu, |kind, address, size| {
-            accesses.push(Access { kind, address, size, tag: site.tag });
-        });
+        self.vcpu.irregular.for_each_access(
+            site.pc,
+            self.vcpu.cpu,
+            &self.vcpu.engine.regions,
+            |kind, address, size| {
+                accesses.push(Access { kind, address, size, tag: site.tag });
+            },
+        );
         let (tool, state, mut guest) = self.event(id);
         accesses.into_iter().for_each(|access| tool.access(state, access, &mut guest));
     }
@@ -219,6 +224,7 @@ impl<T: Tool> Thread<T> {
             }
             match engine.code_for(self.tool, self.vcpu.pc, self.vcpu.mode) {
                 Ok(code) => return self.vcpu.cpu.next = code.0,
+                Err(Miss::Fetch(_)) if self.vsyscall() => {}
                 Err(Miss::Fetch(address)) => {
                     let mapped = lock(&engine.regions).at(address).is_some();
                     self.raise(Raised::fetch(address, mapped));
@@ -247,9 +253,11 @@ impl<T: Tool> Thread<T> {
     }
 
     pub fn yield_permit(&mut self) {
+        self.vcpu.has_permit = false;
         if self.vcpu.engine.scheduler.pass(&self.vcpu.seat) {
             self.regained_permit();
         }
+        self.vcpu.has_permit = true;
     }
 
     /// Runs `wait`, which may sleep in the kernel, while other threads have the permit.

@@ -6,12 +6,13 @@ use crate::cpu::{self, Cpu, RSP};
 use crate::engine::Engine;
 use crate::process::Process;
 use crate::sched::{Seat, Slice};
-use crate::signal::AlternateStack;
+use crate::signal::{AlternateStack, Raised};
 use crate::sites::{Mode, SiteId};
 use crate::stacks::{Frame, ShadowStack};
+use crate::syscall::bpf::Filter;
 use crate::syscall::exec::CommandLine;
 use crate::tool::Call;
-use crate::{GuestAddr, ThreadId};
+use crate::{GuestAddr, ThreadId, computed};
 
 /// A call of a hooked function whose end the tool wants to hear of. Each has a frame on the shadow stack.
 #[derive(Clone, Copy)]
@@ -42,6 +43,16 @@ pub(crate) struct Vcpu {
     pub robust_list: GuestAddr,
     /// This is a child process that runs in its parent's memory, on its parent's thread state.
     pub borrowed: bool,
+    /// Such a child that runs beside its parent, and cannot outlive it until it calls `exec`.
+    pub dies_with_parent: bool,
+    /// What [`crate::computed`] has decoded.
+    pub irregular: computed::Memo,
+    /// The seccomp filters that are not the whole process's, oldest first.
+    pub filters: Vec<Arc<Filter>>,
+    /// In seccomp's strict mode.
+    pub strict: bool,
+    /// A signal that the system call in hand has caused.
+    pub after_syscall: Option<Box<Raised>>,
     /// That of the latest `exec`.
     pub command_line: Option<CommandLine>,
     pub wants_pause: bool,
@@ -80,6 +91,11 @@ impl Vcpu {
             exit_word: GuestAddr(0),
             robust_list: GuestAddr(0),
             borrowed: false,
+            dies_with_parent: false,
+            irregular: computed::Memo::default(),
+            filters: Vec::new(),
+            strict: false,
+            after_syscall: None,
             command_line: None,
             wants_pause: false,
             wants_end: false,

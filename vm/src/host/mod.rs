@@ -3,6 +3,7 @@
 pub(crate) mod call;
 pub(crate) mod file;
 mod mem;
+mod placement;
 pub(crate) mod region;
 pub(crate) mod thread;
 pub(crate) mod vector;

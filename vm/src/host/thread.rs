@@ -69,6 +69,11 @@ pub(crate) fn vfork(flags: u64, ids: [GuestAddr; 2], mut work: &mut dyn FnMut())
     }
 }
 
+pub(crate) fn die_with_parent(wanted: bool) {
+    let signal = if wanted { libc::SIGKILL } else { 0 };
+    let _ = call::call(Sysno::prctl, [libc::PR_SET_PDEATHSIG as u64, signal as u64]);
+}
+
 /// Moves this thread to `stack` for good. `work` learns where the old stack is free, and must not return.
 pub(crate) fn leave_stack(stack: Region, work: Box<dyn FnOnce(GuestAddr)>) -> ! {
     type Last = Box<dyn FnOnce(GuestAddr)>;

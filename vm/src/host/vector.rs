@@ -48,6 +48,24 @@ unsafe fn restore(area: *const u8, mask: u64) {
     }
 }
 
+/// The guest's `k{number}`, far more cheaply than `xsave` gives it. `None` if the masks are only 16 bits.
+pub(crate) fn live_opmask(number: usize) -> Option<u64> {
+    macro_rules! read {
+        ($($register:literal)*) => {
+            match number {
+                $($register => {
+                    let mask;
+                    // SAFETY: the processor has the instruction, which changes nothing but its output.
+                    unsafe { asm!(concat!("kmovq {}, k", $register), out(reg) mask, options(nostack, preserves_flags)) };
+                    Some(mask)
+                })*
+                _ => None,
+            }
+        };
+    }
+    if is_x86_feature_detected!("avx512bw") { read!(1 2 3 4 5 6 7) } else { None }
+}
+
 struct Layout {
     components: u64,
     size: usize,

@@ -18,7 +18,7 @@ pub struct LoadError {
 pub(super) enum Cause {
     #[error("was not found in PATH")]
     NotInPath,
-    #[error("does not exist")]
+    #[error("was not found")]
     Missing,
     #[error("cannot be opened: {0}")]
     Open(io::Error),

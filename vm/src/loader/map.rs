@@ -9,12 +9,14 @@ use std::path::Path;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE};
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use syscalls::Sysno;
 
 use super::Mapping;
 use super::elf::{Elf, Segment};
 use super::error::Cause;
 use super::file::Executable;
 use crate::addr::{GuestAddr, PAGE};
+use crate::host::call::call;
 
 /// How much must be free above the start of the break.
 const BREAK_ROOM: u64 = 256 << 30;
@@ -153,12 +155,10 @@ fn reserve_at(pages: Range<u64>) -> io::Result<()> {
 ///
 /// With `MAP_FIXED`, the caller must own `pages`.
 unsafe fn mmap(pages: Range<u64>, prot: i32, flags: i32, fd: i32, offset: u64) -> io::Result<u64> {
-    let length = (pages.end - pages.start) as usize;
-    // SAFETY: passed on to the caller.
-    match unsafe { libc::mmap(pages.start as _, length, prot, flags | MAP_PRIVATE, fd, offset as i64) } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error()),
-        start => Ok(start as u64),
-    }
+    let args =
+        [pages.start, pages.end - pages.start, prot as u64, (flags | MAP_PRIVATE) as u64, fd as u64, offset];
+    // The C library's `mmap` would place it among the engine's own mappings.
+    call(Sysno::mmap, args).map_err(|errno| io::Error::from_raw_os_error(errno.into_raw()))
 }
 
 /// # Safety

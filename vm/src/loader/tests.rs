@@ -67,27 +67,27 @@ fn refusals_name_the_cause_and_have_the_kernels_errno() {
     let text = directory.file("text", 0o755, "some text\n".repeat(10));
     let program = |name, contents: &[u8]| directory.file(name, 0o755, contents);
     for (path, cause) in [
-        (directory.path.join("missing"), "does not exist"),
+        (directory.path.join("missing"), "was not found"),
         (text.join("below"), "Not a directory"),
         (directory.path.clone(), "is a directory"),
         ("/dev/null".into(), "not a regular file"),
         (directory.file("private", 0o644, tiny_elf(None)), "not executable"),
         (text.clone(), "no #! line"),
         (program("binary", b"\x01\0\x02"), "not in an executable format"),
-        (program("crlf", b"#!/bin/sh\r\n"), r#""/bin/sh\r", which does not exist"#),
+        (program("crlf", b"#!/bin/sh\r\n"), r#""/bin/sh\r", which was not found"#),
         (program("blank", b"#! \n"), "names no interpreter"),
         (program("long", format!("#!/{}\n", "a".repeat(300)).as_bytes()), "too long"),
         (program("short", &tiny_elf(None)[..40]), "truncated"),
         (program("headerless", &tiny_elf(None)[..100]), "truncated"),
         (program("object", &patched(16, &[1])), "object file"),
-        (program("orphan", &tiny_elf(Some("/missing/ld.so".as_ref()))), "which does not exist"),
+        (program("orphan", &tiny_elf(Some("/missing/ld.so".as_ref()))), "which was not found"),
         (program("misled", &tiny_elf(Some(&text))), "which is not in an executable format"),
     ] {
         let error = refusal(&path);
         assert!(error.to_string().contains(cause), "{error}");
         assert!(!error.may_run_natively(), "{error}");
         assert_eq!(Some(error.errno()), Command::new(&path).spawn().unwrap_err().raw_os_error(), "{error}");
-        assert_eq!(error.exit_status(), if cause.contains("does not exist") { 127 } else { 126 });
+        assert_eq!(error.exit_status(), if cause.contains("was not found") { 127 } else { 126 });
     }
 }
 

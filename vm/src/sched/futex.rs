@@ -139,6 +139,18 @@ impl Scheduler {
         Ok(if seat.nudged.swap(false, Relaxed) { Woken::Nudged } else { Woken::ByThread })
     }
 
+    /// Gets a permit for a seat whose user was killed without one, wherever it was waiting.
+    pub fn reclaim(&self, seat: &Arc<Seat>) {
+        let mut state = lock(&self.state);
+        state.futexes.take(GuestAddr(seat.futex.load(Relaxed)), |waiter| Arc::ptr_eq(&waiter.seat, seat));
+        if seat.granted.load(Acquire) != 0 || state.queue.iter().any(|(queued, _)| Arc::ptr_eq(queued, seat))
+        {
+            drop(state);
+            return seat.wait();
+        }
+        self.enqueue(state, seat);
+    }
+
     pub fn futex_wake(&self, word: GuestAddr, count: u32, bits: u32) -> u64 {
         let mut state = lock(&self.state);
         let woken = state.wake(word, count, bits);

@@ -71,6 +71,14 @@ impl Actions {
         if caught { host::catching(flags) } else { Action { flags, ..action } }.set_on_host(signal);
     }
 
+    pub fn clear_handlers(&mut self) {
+        for signal in SIGNALS {
+            if self.get(signal).is_handler() {
+                self.set(signal, Action::default());
+            }
+        }
+    }
+
     /// `exec` keeps a signal ignored only if the host ignores it.
     pub fn prepare_for_exec(&self, preparing: bool) {
         for signal in

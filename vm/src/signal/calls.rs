@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use syscalls::Errno;
+use syscalls::{Errno, Sysno};
 
 use super::actions::{Action, SIGNALS};
 use super::frame::Saved;
 use super::{FAULTS, Raised, UNBLOCKABLE, bit, host};
-use crate::host::call::SysResult;
+use crate::cpu::mailbox;
+use crate::host::call::{SysResult, call};
 use crate::thread::Thread;
 use crate::{GuestAddr, Tool, lock, memory};
 
@@ -52,7 +53,7 @@ impl<T: Tool> Thread<T> {
     fn expect_faults(&mut self, on_alternate_stack: bool) {
         let engine = self.vcpu.engine;
         let first = !engine.fault_handlers[usize::from(!on_alternate_stack)].swap(true, Relaxed);
-        if first && engine.watch_memory.load(Relaxed) {
+        if first {
             self.empty_cache();
         }
     }
@@ -72,6 +73,15 @@ impl<T: Tool> Thread<T> {
             host::try_set_mask(mask & !UNBLOCKABLE)?;
         }
         write_optional(old, [before])
+    }
+
+    /// A fault signal that is sent while the guest blocks it waits with us, not in the kernel.
+    pub fn sigpending(&self, args @ [set, size, ..]: [u64; 6]) -> SysResult {
+        call(Sysno::rt_sigpending, args)?;
+        if size == 8 {
+            write_optional(set, [memory::read_u64(GuestAddr(set))? | mailbox().held.load(Relaxed)])?;
+        }
+        Ok(0)
     }
 
     pub fn sigaltstack(&mut self, [new, old, ..]: [u64; 6]) -> SysResult {

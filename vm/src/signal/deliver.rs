@@ -42,6 +42,15 @@ impl Raised {
         Self::new(libc::SIGILL, ILL_ILLOPN, pc, 6)
     }
 
+    /// `call` holds the architecture above the number, and `pc` is past the instruction.
+    pub fn bad_call(pc: GuestAddr, call: u64, detail: u32) -> Self {
+        const SYS_SECCOMP: i32 = 1;
+        let mut raised = Self::new(libc::SIGSYS, SYS_SECCOMP, pc, 0);
+        raised.info[0] |= u64::from(detail) << 32;
+        raised.info[SOURCE + 1] = call;
+        raised
+    }
+
     pub fn fetch(address: GuestAddr, mapped: bool) -> Self {
         const USER_FETCH: u64 = 0x14;
         if !matches!(address.0 as i64 >> 47, 0 | -1) {

@@ -7,6 +7,7 @@ use std::arch::naked_asm;
 use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
@@ -23,7 +24,10 @@ use crate::launch::internal_error;
 use crate::{lock, memory, stacks};
 
 const STACK_SIZE: u64 = 64 << 10;
+const TRAP_FLAG: u64 = 1 << 8;
 
+/// The guest has set the trap flag, and we have cleared it.
+pub(crate) static TRIED_TO_STEP: AtomicBool = AtomicBool::new(false);
 /// The code cache's addresses, and its exit stub.
 static CACHE: OnceLock<(Range<u64>, CodeAddr)> = OnceLock::new();
 static SPARE_STACKS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
@@ -55,9 +59,14 @@ pub(super) fn catching(flags: u64) -> Action {
     extern "C" fn restorer() {
         naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn)
     }
+    /// The kernel leaves the guest's alignment-check flag set.
+    #[unsafe(naked)]
+    extern "C" fn entry() {
+        naked_asm!("push 2", "popfq", "jmp {}", sym handler)
+    }
     let flags = flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER;
     Action {
-        handler: handler as *const () as u64,
+        handler: entry as *const () as u64,
         flags,
         restorer: restorer as *const () as u64,
         mask: u64::MAX,
@@ -94,6 +103,11 @@ fn on_fault(signal: i32, info: [u64; 16], registers: &mut [u64; 23], mailbox: &M
     let [rip, rsp, r11] = [libc::REG_RIP, libc::REG_RSP, libc::REG_R11].map(|index| index as usize);
     let (address, [shadow_start, shadow_end]) =
         (info[2], mailbox.shadow_limits.each_ref().map(|at| at.load(Relaxed)));
+    if signal == libc::SIGTRAP && info[1] as i32 == libc::TRAP_TRACE {
+        // The steps would be those of emitted code, not the guest's.
+        registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+        return TRIED_TO_STEP.store(true, Relaxed);
+    }
     if let Some(recovery) = memory::recovery(registers[rip]) {
         registers[rip] = recovery;
         return;

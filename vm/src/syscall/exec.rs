@@ -9,9 +9,11 @@ use syscalls::{Errno, Sysno};
 
 use super::identity::names_own_executable;
 use super::mappings::path_of;
+use super::seccomp;
 use crate::cpu::mailbox;
 use crate::host::call::{RESTART, SysResult, address, call};
-use crate::launch::Handover;
+use crate::host::thread::die_with_parent;
+use crate::launch::{Handover, internal_error};
 use crate::process::{Limits, VIRTUAL_LIMITS, real_limit, set_real_limit};
 use crate::signal::host as signals;
 use crate::thread::Thread;
@@ -21,6 +23,8 @@ use crate::{GuestAddr, Program, Tool, lock, memory, with_spare_descriptors};
 /// The kernel's bounds on one argument, and on all of them.
 const LONGEST_ARGUMENT: u64 = 128 << 10;
 const ALL_ARGUMENTS: usize = 6 << 20;
+
+const ENGINE: &str = "/proc/thread-self/exe";
 
 fn read_arguments(array: GuestAddr) -> Result<Vec<OsString>, Errno> {
     let (mut arguments, mut total) = (Vec::new(), 0);
@@ -66,7 +70,9 @@ impl<T: Tool> Thread<T> {
         let name = if name.as_os_str().is_empty() { path.clone() } else { name };
         let args = read_arguments(GuestAddr(argv))?;
         let state = match with_spare_descriptors(|| Program::at(&path, args.clone())) {
-            Ok(program) if !program.is_privileged() => self.tool.handover(&mut self.state, program.binary()),
+            Ok(program) if !program.is_privileged() && self.can_start_engine() => {
+                self.tool.handover(&mut self.state, program.binary())
+            }
             Err(error) if !error.may_run_natively() => return Err(Errno::new(error.errno())),
             _ => None,
         };
@@ -74,8 +80,15 @@ impl<T: Tool> Thread<T> {
         let command = match state {
             Some(state) => {
                 let schedule = self.vcpu.engine.scheduler.schedule;
-                let args = Handover::command_line(schedule, &self.vcpu.process, state, [&name, &path], args);
-                CommandLine::new(Path::new("/proc/thread-self/exe"), args)
+                let args = Handover::command_line(
+                    schedule,
+                    &self.vcpu.process,
+                    &self.filters(),
+                    state,
+                    [&name, &path],
+                    args,
+                );
+                CommandLine::new(Path::new(ENGINE), args)
             }
             None => {
                 self.tool.shortfall(Shortfall::RanNatively(path.clone().into()));
@@ -90,6 +103,11 @@ impl<T: Tool> Thread<T> {
         } else {
             self.alone(|thread| thread.replace_process(envp, natively))
         }
+    }
+
+    /// After `chroot` there may be no `/proc` to find the engine in.
+    fn can_start_engine(&self) -> bool {
+        !self.vcpu.process.traced.load(Relaxed) && Path::new(ENGINE).exists()
     }
 
     fn resolve(&self, folder: i32, name: &Path, flags: i32) -> Result<PathBuf, Errno> {
@@ -130,11 +148,22 @@ impl<T: Tool> Thread<T> {
         }
         let process = &*self.vcpu.process;
         let prepare = |preparing: bool| {
+            if self.vcpu.dies_with_parent {
+                die_with_parent(!preparing);
+            }
             lock(&process.actions).prepare_for_exec(preparing);
-            process.standard_error.iter().for_each(|hidden| hidden.keep_across_exec(preparing && !natively));
+            process.hidden().iter().for_each(|hidden| hidden.keep_across_exec(preparing && !natively));
         };
         prepare(true);
         signals::set_host_mask(signals::guest_mask());
+        if natively {
+            for filter in self.filters() {
+                // The kernel has accepted a stand-in for each, and the program must not run without them.
+                if let Err(errno) = seccomp::install(filter.words(), 0) {
+                    internal_error(format_args!("cannot pass a seccomp filter on: {errno}"));
+                }
+            }
+        }
         let result = self.vcpu.command_line.as_ref().map_or(Err(Errno::EINVAL), |command| {
             let args = [command.strings[0].as_ptr() as u64, address(&command.pointers[..]), envp, 0, 0, 0];
             crate::host::call::interruptible(Sysno::execve.id() as u64, &args)

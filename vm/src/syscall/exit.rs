@@ -42,6 +42,9 @@ impl<T: Tool> Thread<T> {
             if cut_short {
                 tool.shortfall(Shortfall::StacksCutShort);
             }
+            if signals::TRIED_TO_STEP.load(Relaxed) {
+                tool.shortfall(Shortfall::Refused("single-stepping by the trap flag"));
+            }
             tool.finish(state, ending, &mut guest)
         })
     }

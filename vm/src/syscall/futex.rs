@@ -78,6 +78,7 @@ impl<T: Tool> Thread<T> {
             if self.vcpu.wants_end {
                 self.end_process(Ending::Stopped);
             }
+            self.vcpu.has_permit = false;
             let woken = self.vcpu.engine.scheduler.futex_wait(&self.vcpu.seat, &wait);
             self.vcpu.slice = Slice::after_wait();
             self.regained_permit();

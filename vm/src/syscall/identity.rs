@@ -42,7 +42,11 @@ impl<T: Tool> Thread<T> {
                 .is_ok_and(|path| names_own_executable(path.as_bytes()))
         };
         let Some(position) = path_argument(name, &args).filter(is_own) else {
-            return self.pass_on(call, args);
+            let result = self.pass_on(call, args)?;
+            if matches!(name, Sysno::open | Sysno::openat) {
+                self.note_opening(GuestAddr(args[usize::from(name == Sysno::openat)]), result);
+            }
+            return Ok(result);
         };
         let executable = self.vcpu.engine.executable.as_os_str().as_bytes();
         if matches!(name, Sysno::readlink | Sysno::readlinkat) {

@@ -1,7 +1,10 @@
 //! Calls that change the address space: the code cache and the tool must follow them.
+//!
+//! Invariant: none of them reaches the engine's own memory.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
 use syscalls::{Errno, Sysno};
 
@@ -9,13 +12,25 @@ use crate::host::call::{SysResult, address_mut, call};
 use crate::regions::Attributes;
 use crate::sites::SiteId;
 use crate::thread::Thread;
-use crate::tool::Mapping;
+use crate::tool::{Mapping, Shortfall};
 use crate::{GuestAddr, Tool, lock};
 
 const PROTECTIONS: i32 = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
 
 fn pages(start: u64, len: u64) -> Range<GuestAddr> {
     GuestAddr(start)..(GuestAddr(start) + len).page_up()
+}
+
+/// Where the processor has protection keys, code that may only be executed could not be translated.
+fn readable_if_executable(protection: u64) -> u64 {
+    if protection as i32 & libc::PROT_EXEC == 0 { protection } else { protection | libc::PROT_READ as u64 }
+}
+
+fn is_occupied(range: &Range<GuestAddr>) -> bool {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    let len = range.end.0 - range.start.0;
+    let probe = call(Sysno::mmap, [range.start.0, len, libc::PROT_NONE as u64, flags as u64, u64::MAX, 0]);
+    probe.inspect(|&start| _ = call(Sysno::munmap, [start, len])) == Err(Errno::EEXIST)
 }
 
 impl<T: Tool> Thread<T> {
@@ -26,6 +41,19 @@ impl<T: Tool> Thread<T> {
         match name {
             Sysno::brk => Ok(self.move_break(&mut program_break, GuestAddr(args[0]), site).0),
             Sysno::mmap => self.map(args, site),
+            Sysno::munmap if self.reaches_engine(&range) => {
+                let parts = lock(&engine.regions).within(&range);
+                parts.into_iter().try_fold(0, |_, (part, _)| {
+                    call(name, [part.start.0, part.end.0 - part.start.0])
+                        .inspect(|_| self.note_unmapping(part, site))
+                })
+            }
+            Sysno::madvise | Sysno::mprotect | Sysno::pkey_mprotect if self.reaches_engine(&range) => {
+                Err(Errno::ENOMEM)
+            }
+            Sysno::mremap if self.reaches_engine(&range) => Err(Errno::EFAULT),
+            Sysno::mlockall => self.lock_all(args[0] as i32),
+            Sysno::munlockall => call(name, []).inspect(|_| engine.locks_new_mappings.store(false, Relaxed)),
             Sysno::munmap => call(name, args).inspect(|_| self.note_unmapping(range, site)),
             Sysno::mremap => self.remap(args, site),
             Sysno::shmat => call(name, args).inspect(|&start| self.note_segment(start, args, site)),
@@ -39,18 +67,68 @@ impl<T: Tool> Thread<T> {
                     engine.discard_code(&range);
                 }
             }),
-            _ => call(name, args).inspect(|_| {
-                let mut regions = lock(&engine.regions);
-                let to_bottom =
-                    regions.at(range.start).filter(|_| args[2] as i32 & libc::PROT_GROWSDOWN != 0);
-                let range = to_bottom.map_or(range.start, |(stack, _)| stack.start)..range.end;
-                let code_changed = regions.protect(&range, args[2] as i32 & PROTECTIONS);
-                drop(regions);
-                if code_changed {
-                    engine.discard_code(&range);
-                }
-            }),
+            _ => self.protect(name, args, range),
         }
+    }
+
+    /// Whether `range` holds memory that is not the guest's.
+    fn reaches_engine(&self, range: &Range<GuestAddr>) -> bool {
+        let (engine, gaps) = (self.vcpu.engine, lock(&self.vcpu.engine.regions).gaps(range));
+        // The main stack grows with no system call.
+        gaps.iter().any(|gap| !engine.main_stack.contains(&gap.start) && is_occupied(gap))
+    }
+
+    fn may_replace(&self, range: &Range<GuestAddr>) -> Result<(), Errno> {
+        if self.reaches_engine(range) {
+            self.tool.shortfall(Shortfall::Refused("a fixed mapping over unsnarl's own memory"));
+            return Err(Errno::ENOMEM);
+        }
+        Ok(())
+    }
+
+    fn protect(
+        &self,
+        name: Sysno,
+        [start, len, protection, key, ..]: [u64; 6],
+        mut range: Range<GuestAddr>,
+    ) -> SysResult {
+        let result = call(name, [start, len, readable_if_executable(protection), key]);
+        let mut regions = lock(&self.vcpu.engine.regions);
+        if let Err(errno) = result {
+            // The kernel has changed everything before the first hole.
+            let hole = regions.gaps(&range).into_iter().next().filter(|_| errno == Errno::ENOMEM);
+            range.end = hole.ok_or(errno)?.start;
+        }
+        if let Some((stack, _)) =
+            regions.at(range.start).filter(|_| protection as i32 & libc::PROT_GROWSDOWN != 0)
+        {
+            range.start = stack.start;
+        }
+        let code_changed = regions.protect(&range, protection as i32 & PROTECTIONS);
+        drop(regions);
+        if code_changed {
+            self.vcpu.engine.discard_code(&range);
+        }
+        result
+    }
+
+    /// The kernel's own `mlockall` would fill every page that the engine and the tool have reserved.
+    fn lock_all(&self, flags: i32) -> SysResult {
+        const WHICH: i32 = libc::MCL_CURRENT | libc::MCL_FUTURE;
+        if flags & WHICH == 0 || flags & !(WHICH | libc::MCL_ONFAULT) != 0 {
+            return Err(Errno::EINVAL);
+        }
+        // Fails if the process may lock nothing at all.
+        call(Sysno::mlock, [0, 0])?;
+        let (engine, on_fault) = (self.vcpu.engine, flags & libc::MCL_ONFAULT != 0);
+        if flags & libc::MCL_CURRENT != 0 {
+            for (part, _) in lock(&engine.regions).within(&(GuestAddr(0)..GuestAddr(u64::MAX))) {
+                // Pages that cannot be locked, such as guards, do not fail `mlockall` either.
+                let _ = call(Sysno::mlock2, [part.start.0, part.end.0 - part.start.0, on_fault.into()]);
+            }
+        }
+        engine.locks_new_mappings.store(flags & libc::MCL_FUTURE != 0 && !on_fault, Relaxed);
+        Ok(0)
     }
 
     /// Applies the guest's own limits to `more` bytes.
@@ -66,7 +144,7 @@ impl<T: Tool> Thread<T> {
 
     fn map(
         &mut self,
-        args @ [hint, len, protection, flags, descriptor, offset]: [u64; 6],
+        [hint, len, protection, flags, descriptor, offset]: [u64; 6],
         site: SiteId,
     ) -> SysResult {
         let flags = flags as i32;
@@ -77,13 +155,20 @@ impl<T: Tool> Thread<T> {
         };
         let replaced = match flags & libc::MAP_FIXED {
             0 => Vec::new(),
-            _ => lock(&self.vcpu.engine.regions).within(&pages(hint, len)),
+            _ => {
+                self.may_replace(&pages(hint, len))?;
+                lock(&self.vcpu.engine.regions).within(&pages(hint, len))
+            }
         };
         self.allow(
             len.saturating_sub(replaced.iter().map(|(part, _)| part.end.0 - part.start.0).sum()),
             attributes,
         )?;
+        let args = [hint, len, readable_if_executable(protection), flags as u64, descriptor, offset];
         let range = pages(call(Sysno::mmap, args)?, len);
+        if self.vcpu.engine.locks_new_mappings.load(Relaxed) {
+            let _ = call(Sysno::mlock, [range.start.0, len]);
+        }
         if !replaced.is_empty() {
             self.note_unmapping(range.clone(), site);
         }
@@ -92,9 +177,16 @@ impl<T: Tool> Thread<T> {
         Ok(range.start.0)
     }
 
-    fn remap(&mut self, args @ [old, old_len, new_len, flags, ..]: [u64; 6], site: SiteId) -> SysResult {
+    fn remap(
+        &mut self,
+        args @ [old, old_len, new_len, flags, target, _]: [u64; 6],
+        site: SiteId,
+    ) -> SysResult {
         let attributes =
             lock(&self.vcpu.engine.regions).at(GuestAddr(old)).map_or(Attributes::DATA, |(_, how)| how);
+        if flags as i32 & libc::MREMAP_FIXED != 0 {
+            self.may_replace(&pages(target, new_len))?;
+        }
         self.allow(new_len.saturating_sub(old_len), attributes)?;
         let (old, new) = (pages(old, old_len), pages(call(Sysno::mremap, args)?, new_len));
         let kept = if new.start == old.start { old.end.min(new.end) } else { old.start };

@@ -1,5 +1,6 @@
 //! The guest's system calls. Most go to the kernel as they are; [`table`] says which may block.
 
+pub(crate) mod bpf;
 mod clone;
 mod descriptors;
 pub(crate) mod exec;
@@ -8,7 +9,10 @@ mod futex;
 mod identity;
 mod limits;
 mod mappings;
+mod proc;
+mod seccomp;
 pub mod table;
+mod vsyscall;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -50,9 +54,15 @@ impl<T: Tool> Thread<T> {
             Err(RESTART) => self.vcpu.pc = pc,
             result => self.vcpu.cpu.gpr[RAX] = call::encode(result) as u64,
         }
+        if let Some(raised) = self.vcpu.after_syscall.take() {
+            self.raise(*raised);
+        }
     }
 
     fn observed(&mut self, call: &SystemCall, name: Option<Sysno>, site: SiteId) -> SysResult {
+        if let Some(result) = self.filtered(call, site) {
+            return result;
+        }
         let (tool, state, mut guest) = self.event(site);
         tool.before_syscall(state, call, &mut guest);
         let result = match name {
@@ -76,9 +86,8 @@ impl<T: Tool> Thread<T> {
                 self.yield_permit();
                 call::call(sched_yield, [])
             }
-            mmap | munmap | mprotect | pkey_mprotect | mremap | madvise | brk | shmat | shmdt => {
-                self.change_mappings(name, args, site)
-            }
+            mmap | munmap | mprotect | pkey_mprotect | mremap | madvise | brk | shmat | shmdt | mlockall
+            | munlockall => self.change_mappings(name, args, site),
             clone | clone3 | fork | vfork => self.clone_call(name, args, site),
             execve => self.exec(libc::AT_FDCWD, [args[0], args[1], args[2]], 0),
             execveat => self.exec(args[0] as i32, [args[1], args[2], args[3]], args[4] as i32),
@@ -92,16 +101,48 @@ impl<T: Tool> Thread<T> {
             set_robust_list => call::call(name, args).inspect(|_| self.vcpu.robust_list = GuestAddr(args[0])),
             // The kernel cannot restart a sequence that runs from the code cache.
             rseq => Err(Errno::ENOSYS),
+            // A thread that waits for a page would keep the permit from the thread that supplies it.
+            userfaultfd if self.vcpu.engine.scheduler.schedule != Schedule::Parallel => {
+                self.tool.shortfall(Shortfall::Refused("userfaultfd, which needs --sched parallel"));
+                Err(Errno::ENOSYS)
+            }
+            ptrace if args[0] == libc::PTRACE_TRACEME.into() => {
+                call::call(name, args).inspect(|_| self.vcpu.process.traced.store(true, Relaxed))
+            }
+            seccomp if args[0] as u32 == libc::SECCOMP_SET_MODE_FILTER => {
+                self.add_filter(call, args[1], args[2])
+            }
+            seccomp if args[..3] == [libc::SECCOMP_SET_MODE_STRICT.into(), 0, 0] => self.become_strict(),
+            prctl if args[0] as i32 == libc::PR_SET_SECCOMP => match args[1] as u32 {
+                libc::SECCOMP_MODE_FILTER => self.add_filter(call, 0, args[2]),
+                libc::SECCOMP_MODE_STRICT => self.become_strict(),
+                _ => Err(Errno::EINVAL),
+            },
+            // A thread that a tracer stops would keep its permit, and the tracer here needs one too.
+            ptrace
+                if self.vcpu.dies_with_parent
+                    && matches!(args[0] as u32, libc::PTRACE_ATTACH | libc::PTRACE_SEIZE) =>
+            {
+                self.tool.shortfall(Shortfall::Refused("the tracing of its own threads"));
+                Err(Errno::EPERM)
+            }
+            getdents64 => self.list_folder(call),
+            write | writev | pwrite64 | pwritev if self.vcpu.engine.opened_memory.load(Relaxed) => {
+                self.write_perhaps_to_memory(call, name)
+            }
             arch_prctl => self.arch_prctl(args),
             rt_sigaction => self.sigaction(args),
             rt_sigprocmask => self.sigprocmask(args),
+            rt_sigpending => self.sigpending(args),
             sigaltstack => self.sigaltstack(args),
             getrlimit => self.resource_limit(call, args[0], 0, args[1]),
             setrlimit => self.resource_limit(call, args[0], args[1], 0),
             prlimit64 if args[0] as u32 == 0 || args[0] as u32 == std::process::id() => {
                 self.resource_limit(call, args[1], args[2], args[3])
             }
-            close | close_range | dup | dup2 | dup3 | fcntl => self.around_hidden_descriptor(call, name),
+            close | close_range | dup | dup2 | dup3 | fcntl | fstat | newfstatat | statx | ioctl => {
+                self.around_hidden_descriptors(call, name)
+            }
             rt_sigsuspend => self.with_temporary_mask(call, args[0]),
             ppoll => self.with_temporary_mask(call, args[3]),
             epoll_pwait | epoll_pwait2 => self.with_temporary_mask(call, args[4]),

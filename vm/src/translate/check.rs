@@ -83,15 +83,23 @@ impl<T: Tool> Emitter<'_, T> {
         }
         self.load_constant(r11, source.start.0)?;
         self.origins.push((self.position(), Origin::Check { resume }));
-        let width = if bytes.len() < 8 { 1 } else { 8 };
-        for offset in (0..bytes.len()).step_by(width).map(|offset| offset.min(bytes.len() - width)) {
-            match bytes[offset..].first_chunk::<8>() {
-                Some(&word) => {
-                    self.asm.mov(r10, u64::from_le_bytes(word))?;
-                    self.asm.cmp(r11 + offset as i32, r10)?;
+        let mut offset = 0;
+        while offset < bytes.len() {
+            // Every load is aligned, since the guest may have set the alignment-check flag.
+            let alignment = 1 << ((source.start.0 + offset as u64) | 8).trailing_zeros();
+            let width = alignment.min(1 << (bytes.len() - offset).ilog2());
+            let (at, piece) = (r11 + offset as i32, &bytes[offset..offset + width]);
+            let value = piece.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+            match width {
+                1 => self.asm.cmp(byte_ptr(at), i32::from(value as i8))?,
+                2 => self.asm.cmp(word_ptr(at), i32::from(value as i16))?,
+                4 => self.asm.cmp(dword_ptr(at), value as i32)?,
+                _ => {
+                    self.asm.mov(r10, value)?;
+                    self.asm.cmp(at, r10)?;
                 }
-                None => self.asm.cmp(byte_ptr(r11 + offset as i32), i32::from(bytes[offset] as i8))?,
             }
+            offset += width;
             self.asm.jne(changed)?;
         }
         if flags_live { self.restore_flags() } else { Ok(()) }
