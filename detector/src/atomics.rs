@@ -32,7 +32,8 @@ impl Event<'_, '_> {
         let (mut displaced, mut conflicts) = (None, None);
         let look_around = detector.objects.with(races, access.address, |object| {
             if !matches!(object, Some(Object::Atomic(_))) {
-                if matches!(object, Some(Object::Lock(lock)) if lock.is_rust()) {
+                // Any other access shows that the memory has been put to a new use.
+                if loads && access.size == 4 && matches!(object, Some(Object::Lock(lock)) if lock.is_rust()) {
                     return false;
                 }
                 displaced = object.replace(Object::Atomic(Atomic::default()));

@@ -22,6 +22,7 @@ mod private_slots;
 mod report;
 mod reuse;
 mod runtimes;
+mod scopes;
 mod sync;
 mod syscalls;
 mod threads;

@@ -13,6 +13,7 @@ use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
 use crate::annotations::Progress;
 use crate::classify::Class;
 use crate::event::Event;
+use crate::scopes::Scope;
 use crate::sync::{Awaited, Round};
 use crate::{Detector, lock};
 
@@ -30,6 +31,7 @@ pub struct Thread {
     pub(crate) held: Held,
     /// Counts the threads that this one has created or joined.
     pub(crate) segment: u32,
+    pub(crate) scope: Scope,
     /// The start function that was given to a creation under way.
     pub(crate) starting: Option<GuestAddr>,
     /// What the hooked call that it is in may block on, and whether other threads have been told.
@@ -66,7 +68,10 @@ pub(crate) struct Record {
     pub name: Option<String>,
     pub start: Option<GuestAddr>,
     pub created: Option<(Stamp, StackId)>,
+    /// Where another thread stood once it had waited for this one.
     joined: Option<Stamp>,
+    /// Its `pthread_t` has been given up in a join.
+    is_reaped: bool,
     pub history: Option<History>,
     last_clock: Option<Arc<Clock>>,
 }
@@ -160,6 +165,7 @@ impl Detector {
             race,
             held,
             segment: 0,
+            scope: Scope::default(),
             starting: None,
             awaits: None,
             is_waiting: false,
@@ -191,6 +197,7 @@ impl Thread {
 impl Event<'_, '_> {
     pub fn spawn(&mut self, child: &NewThread) -> Thread {
         self.detector.threaded.store(true, Relaxed);
+        self.note_scope_of(child.id);
         let created = Some((self.thread.stamp(), self.guest.stack()));
         self.thread.next_segment();
         let record = Record { start: self.thread.starting, created, ..Record::default() };
@@ -200,6 +207,7 @@ impl Event<'_, '_> {
     pub fn exit(&mut self) {
         let (detector, id) = (self.detector, self.thread.id);
         self.stop_waiting();
+        self.notice_end_of_scope();
         self.abandon_locks();
         // The main thread's stack holds the arguments and the environment, and is never reused.
         let place = lock(&detector.threads).live.remove(&id).filter(|_| id != ThreadId(1));
@@ -226,8 +234,7 @@ impl Event<'_, '_> {
     /// Returns the number of the thread to be joined, or zero. By the call's end its pointer may be another's.
     pub fn begin_join(&mut self, pointer: GuestAddr) -> u64 {
         let target = lock(&self.detector.threads).by_pointer.get(&pointer).copied();
-        let was_joined =
-            |id| lock(&self.detector.threads).record(id).is_some_and(|record| record.joined.is_some());
+        let was_joined = |id| lock(&self.detector.threads).record(id).is_some_and(|record| record.is_reaped);
         if target.is_some_and(was_joined) {
             self.report_bad_join();
         }
@@ -238,8 +245,19 @@ impl Event<'_, '_> {
     pub fn joined(&mut self, target: u64) {
         self.thread.next_segment();
         if let Some(record) = lock(&self.detector.threads).records.get_mut(&ThreadId(target as u32)) {
-            record.joined = Some(self.thread.stamp());
+            (record.joined, record.is_reaped) = (Some(self.thread.stamp()), true);
             record.last_clock.take().inspect(|clock| self.thread.race.acquire(clock));
+        }
+    }
+
+    /// This thread has waited for these to do their work, though not by joining them.
+    pub fn outlived(&mut self, others: &[ThreadId]) {
+        self.thread.next_segment();
+        let mut threads = lock(&self.detector.threads);
+        for other in others {
+            if let Some(record) = threads.records.get_mut(other) {
+                record.joined.get_or_insert(self.thread.stamp());
+            }
         }
     }
 

@@ -79,6 +79,11 @@ impl Guest<'_> {
         lock(&self.vcpu.engine.regions).at(address).map(|(_, attributes)| attributes)
     }
 
+    /// Only in a client request: has a function of the guest's run unobserved, and its result be the answer.
+    pub fn answer_by_calling(&mut self, function: GuestAddr, args: [u64; 4]) {
+        self.vcpu.detours.wanted = Some((function, args));
+    }
+
     /// Has [`crate::Tool::paused`] called soon.
     pub fn request_pause(&mut self) {
         self.vcpu.wants_pause = true;

@@ -9,6 +9,7 @@ mod addr;
 mod cache;
 mod computed;
 mod cpu;
+mod detour;
 mod engine;
 mod gate;
 mod guest;

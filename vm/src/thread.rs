@@ -178,11 +178,15 @@ impl<T: Tool> Thread<T> {
     }
 
     fn client_request(&mut self, site: SiteId) {
+        if self.vcpu.finish_detour() {
+            return;
+        }
         let Ok(request) = memory::read_words(GuestAddr(self.vcpu.cpu.gpr[RAX])) else { return };
         let (tool, state, mut guest) = self.event(site);
         if let Some(answer) = with_vector_state_saved(|| tool.client_request(state, request, &mut guest)) {
             self.vcpu.cpu.gpr[RDX] = answer;
         }
+        self.vcpu.start_detour(site);
     }
 
     fn emulate(&mut self, pc: GuestAddr) {

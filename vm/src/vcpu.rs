@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::cpu::{self, Cpu, RSP};
+use crate::detour::Detours;
 use crate::engine::Engine;
 use crate::process::Process;
 use crate::sched::{Seat, Slice};
@@ -57,6 +58,7 @@ pub(crate) struct Vcpu {
     pub command_line: Option<CommandLine>,
     pub wants_pause: bool,
     pub wants_end: bool,
+    pub detours: Detours,
 }
 
 impl Vcpu {
@@ -99,6 +101,7 @@ impl Vcpu {
             command_line: None,
             wants_pause: false,
             wants_end: false,
+            detours: Detours::default(),
         }
     }
 

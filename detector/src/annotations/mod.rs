@@ -100,10 +100,10 @@ fn keys_in(range: &Range<u64>) -> Range<(u64, Key)> {
 
 impl Event<'_, '_> {
     pub fn client_request(&mut self, request: [u64; 6]) -> Option<u64> {
-        let [code, a, b, c, ..] = request;
+        let [code, a, b, c, d, _] = request;
         match code.checked_sub(own::BASE) {
             Some(offset @ ..0x1_0000) => self.own_request(offset, [a, b]),
-            _ => self.valgrind_request(code, [a, b, c]),
+            _ => self.valgrind_request(code, [a, b, c, d]),
         }
     }
 

@@ -14,6 +14,8 @@ use crate::sync::Key;
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
 const REPLACES_MALLOC: u64 = 0x1003;
 const GET_TOOLNAME: u64 = 0x1004;
+const NON_SIMD_CALL0: u64 = 0x1101;
+const NON_SIMD_CALL3: u64 = 0x1104;
 const COUNT_ERRORS: u64 = 0x1201;
 const MALLOCLIKE_BLOCK: u64 = 0x1301;
 const CREATE_MEMPOOL: u64 = 0x1303;
@@ -96,7 +98,7 @@ fn write_string(to: u64, room: u64, text: &str) {
 }
 
 impl Event<'_, '_> {
-    pub(super) fn valgrind_request(&mut self, code: u64, [a, b, c]: [u64; 3]) -> Option<u64> {
+    pub(super) fn valgrind_request(&mut self, code: u64, [a, b, c, d]: [u64; 4]) -> Option<u64> {
         let annotations = &self.detector.annotations;
         match code {
             // Programs often keep their annotations behind these.
@@ -104,6 +106,9 @@ impl Event<'_, '_> {
             GET_TOOLNAME => {
                 write_string(a, b, TOOL_NAME);
                 return Some(TOOL_NAME.len() as u64 + 1);
+            }
+            NON_SIMD_CALL0..=NON_SIMD_CALL3 => {
+                self.guest.answer_by_calling(GuestAddr(a), [self.thread.id.0.into(), b, c, d])
             }
             COUNT_ERRORS => return Some(lock(&self.detector.seen).findings),
             // Giving a piece back needs nothing: its allocator goes on using it, and renews it for the next owner.

@@ -40,7 +40,7 @@ impl MutexState {
     }
 }
 
-/// Whether a semaphore has a post that nobody has taken. musl keeps a flag in the top bit.
+/// Whether a semaphore has a post that nobody has taken. musl notes sleepers in the top bit, or once did in all.
 pub(super) fn has_posts(semaphore: u64) -> bool {
-    memory::read_u32(GuestAddr(semaphore)).is_ok_and(|value| value << 1 != 0)
+    memory::read_u32(GuestAddr(semaphore)).is_ok_and(|value| value << 1 != 0 && value != u32::MAX)
 }

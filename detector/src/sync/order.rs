@@ -53,6 +53,7 @@ impl LockOrder {
 impl Event<'_, '_> {
     #[inline(never)]
     pub(super) fn nested(&mut self, nesting: Nesting) {
+        self.notice_end_of_scope();
         let (detector, thread) = (self.detector, locks::ThreadId(self.thread.id.0));
         nesting.locks().for_each(|id| detector.order.flag(id).store(true, Relaxed));
         let cycle = with_vector_state_saved(|| {

@@ -16,7 +16,7 @@ use super::{Awaited, Key, Lock, Object};
 use crate::classify::Class;
 use crate::event::Event;
 use crate::lock;
-use crate::modules::Modules;
+use crate::modules::{Module, Modules};
 
 /// The bits of a read-write lock's word that count its readers. All are set for a writer.
 const READERS: u32 = (1 << 30) - 1;
@@ -101,6 +101,15 @@ pub(crate) struct RustCode {
 }
 
 impl RustCode {
+    pub fn is_in(&mut self, module: &Module) -> bool {
+        let is_rust = |name: &str| name.starts_with("_RNv") || name.starts_with("_ZN4core3ptr");
+        let mut functions = module.symbols.iter().flat_map(|symbols| symbols.functions());
+        *self
+            .modules
+            .entry(module.path.clone())
+            .or_insert_with(|| functions.any(|function| is_rust(function.name)))
+    }
+
     pub fn word_change(&mut self, modules: &Modules, operand: &Operand) -> Option<WordChange> {
         let instruction = operand.code.first().filter(|_| operand.locked && operand.size == 4)?;
         let operation = match instruction.mnemonic() {
@@ -111,10 +120,7 @@ impl RustCode {
         };
         let pc = GuestAddr(instruction.ip());
         let module = modules.at(pc)?;
-        let symbols = module.symbols.as_ref()?;
-        let is_rust = |name: &str| name.starts_with("_RNv") || name.starts_with("_ZN4core3ptr");
-        let has_rust = || symbols.functions().any(|function| is_rust(function.name));
-        if !*self.modules.entry(module.path.clone()).or_insert_with(has_rust) {
+        if !self.is_in(module) {
             return None;
         }
         let evidence = match evidence_at(modules, pc) {

@@ -9,7 +9,13 @@
 static char stack[4096], bytes[4];
 static int pools[2];
 
+static long weigh(long thread, long a, long b, long c) { return thread + 10 * a + 100 * b + 1000 * c; }
+
+static long nest(long thread, long a) { return VALGRIND_NON_SIMD_CALL3(weigh, a, 3, 4) + 10000; }
+
 int main(void) {
+    for (long i = 0; i < 3; i++)
+        assert(VALGRIND_NON_SIMD_CALL1(nest, i) == 14301 + 10 * (unsigned long)i);
     assert(RUNNING_ON_VALGRIND == 1 && VALGRIND_COUNT_ERRORS == 0);
     VALGRIND_PRINTF("[%4d|%04x|%-3.2s|%c|%lu|%.2f|%%|%d %d]\n", -7, 255, "abc", 'x', 1ul << 32, 2.5, 1, 2);
 

@@ -15,7 +15,8 @@ pub(crate) const MAX_BLOCK_BYTES: usize = 384;
 const MAX_INSTRUCTIONS: usize = 48;
 
 /// Four rotations of `rdi` that come to nothing, then `xchg rbx, rbx`.
-const CLIENT_REQUEST: &[u8] = b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
+pub(crate) const CLIENT_REQUEST: &[u8] =
+    b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
 
 /// A copy of the executable bytes at an address.
 pub(crate) struct Source {

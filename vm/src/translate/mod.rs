@@ -20,7 +20,7 @@ mod tests;
 use iced_x86::IcedError;
 use iced_x86::code_asm::CodeAssembler;
 
-pub(crate) use decode::{MAX_BLOCK_BYTES, Source, decode_one};
+pub(crate) use decode::{CLIENT_REQUEST, MAX_BLOCK_BYTES, Source, decode_one};
 pub(crate) use plan::explicit_accesses;
 
 use crate::cache::{Arena, LookupTable, Origin};
