@@ -1,6 +1,6 @@
 //! The end of a `std::thread::scope`, which waits for its threads without joining them.
 //!
-//! The lock order counts only creations and joins, so it has to learn of this wait too. A scope has
+//! The lock order counts only the waits that it is told of. A scope has
 //! ended once its frame has gone from the stack of the thread that opened it.
 //! Gives up: a scope that was inlined into code with no debug information, and one that is opened again
 //! from the same place, which is taken to have lasted all along.

@@ -19,10 +19,12 @@ impl Event<'_, '_> {
             {
                 self.blocking(GuestAddr(call.args[0]));
             }
-            libc::SYS_futex if detector.is_threaded() && !self.guest.is_quiet() => {
-                if !lock(&detector.modules).is_runtime(self.guest.pc()) {
-                    self.futex([call.args[0], call.args[1]]);
-                }
+            libc::SYS_futex
+                if detector.is_threaded()
+                    && !self.guest.is_quiet()
+                    && !lock(&detector.modules).is_runtime(self.guest.pc()) =>
+            {
+                self.futex([call.args[0], call.args[1]]);
             }
             libc::SYS_setuid => {
                 self.guest.keep_open(&detector.reporter.before_user_change(call.args[0] as u32))

@@ -14,7 +14,7 @@ use crate::annotations::Progress;
 use crate::classify::Class;
 use crate::event::Event;
 use crate::scopes::Scope;
-use crate::sync::{Awaited, Round};
+use crate::sync::{Awaited, Round, RoundId};
 use crate::{Detector, lock};
 
 /// For how many ended threads a report can still say which locks they held.
@@ -23,14 +23,18 @@ const REMEMBERED_HISTORIES: usize = 1024;
 const DESCRIPTOR_SIZE: u64 = 2560;
 /// Static thread-local storage lies between a stack and a thread pointer that is no further off than this.
 const LARGEST_TLS: u64 = 64 << 20;
+/// How many of a thread's waits at barriers separate its nestings. Each has them all recorded anew, which a
+/// loop around a barrier could not afford.
+const SEPARATING_ROUNDS: u8 = 16;
 const LONGEST_NAME: u64 = 256;
 
 pub struct Thread {
     pub(crate) id: ThreadId,
     pub(crate) race: race::Thread,
     pub(crate) held: Held,
-    /// Counts the threads that this one has created or joined.
+    /// Counts its creations, joins and separating rounds.
     pub(crate) segment: u32,
+    rounds_noted: u8,
     pub(crate) scope: Scope,
     /// The start function that was given to a creation under way.
     pub(crate) starting: Option<GuestAddr>,
@@ -56,7 +60,7 @@ pub struct Thread {
     exit_word: Option<GuestAddr>,
 }
 
-/// Where a thread stands among creations and joins, the only order that no schedule can change.
+/// Where a thread stands among creations, joins and barriers, the only order that no schedule can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub thread: ThreadId,
@@ -72,6 +76,8 @@ pub(crate) struct Record {
     joined: Option<Stamp>,
     /// Its `pthread_t` has been given up in a join.
     is_reaped: bool,
+    /// Its first waits at barriers, each with the segment that it ended.
+    rounds: Vec<(RoundId, u32)>,
     pub history: Option<History>,
     last_clock: Option<Arc<Clock>>,
 }
@@ -131,14 +137,23 @@ impl Threads {
         self.by_pointer.extract_if(GuestAddr(range.start)..GuestAddr(range.end), |_, _| true).for_each(drop);
     }
 
-    /// Whether joins up from `a`, then creations down to `b`, put one after the other.
+    /// Whether joins up from `a`, perhaps a barrier, then creations down to `b`, put one after the other.
     fn precedes(&self, a: Stamp, b: Stamp) -> bool {
         let chain = |from, step: fn(&Record) -> Option<Stamp>| {
             std::iter::successors(Some(from), move |at: &Stamp| step(self.record(at.thread)?)).take(64)
         };
         let origins = chain(b, |record| record.created.map(|(stamp, _)| stamp));
         chain(a, |record| record.joined)
-            .any(|up| origins.clone().any(|down| up.thread == down.thread && up.segment <= down.segment))
+            .any(|up| origins.clone().any(|down| self.precedes_directly(up, down)))
+    }
+
+    fn precedes_directly(&self, a: Stamp, b: Stamp) -> bool {
+        if a.thread == b.thread {
+            return a.segment <= b.segment;
+        }
+        let rounds = |of: Stamp| self.record(of.thread).map_or(&[][..], |record| &record.rounds);
+        let mut after_a = rounds(a).iter().filter(|&&(_, ended)| a.segment <= ended);
+        after_a.any(|&(round, _)| rounds(b).iter().any(|&(other, ended)| other == round && ended < b.segment))
     }
 
     pub fn are_concurrent(&self, a: Stamp, b: Stamp) -> bool {
@@ -165,6 +180,7 @@ impl Detector {
             race,
             held,
             segment: 0,
+            rounds_noted: 0,
             scope: Scope::default(),
             starting: None,
             awaits: None,
@@ -247,6 +263,16 @@ impl Event<'_, '_> {
         if let Some(record) = lock(&self.detector.threads).records.get_mut(&ThreadId(target as u32)) {
             (record.joined, record.is_reaped) = (Some(self.thread.stamp()), true);
             record.last_clock.take().inspect(|clock| self.thread.race.acquire(clock));
+        }
+    }
+
+    /// This thread arrives at a barrier.
+    pub fn meet(&mut self, round: RoundId) {
+        if self.thread.rounds_noted < SEPARATING_ROUNDS {
+            self.thread.rounds_noted += 1;
+            let mut threads = lock(&self.detector.threads);
+            threads.records.entry(self.thread.id).or_default().rounds.push((round, self.thread.segment));
+            self.thread.next_segment();
         }
     }
 

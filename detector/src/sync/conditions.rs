@@ -57,7 +57,12 @@ impl Event<'_, '_> {
             }
         };
         if let Some((class, earlier)) = complaint.filter(|_| !self.is_shared_with_processes(key)) {
-            self.report_misuse(class, What::Wait, key, LockKind::Condition, earlier);
+            let (culprit, kind) = if unlocked == Unlocked::Done {
+                (key, LockKind::Condition)
+            } else {
+                (mutex, LockKind::Mutex)
+            };
+            self.report_misuse(class, What::Wait, culprit, kind, earlier);
         }
         // A mutex that checks its owner makes the wait fail, and any other is taken as if it had been held.
         unlocked != Unlocked::NotHeld || !MutexState::read(mutex.address()).checks_owner

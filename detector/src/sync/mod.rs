@@ -18,7 +18,7 @@ pub(crate) use deadlock::{Awaited, Waits};
 pub(crate) use locking::Lock;
 pub(crate) use order::LockOrder;
 pub(crate) use rust::{RustCode, WordChange};
-pub(crate) use signals::Round;
+pub(crate) use signals::{Round, RoundId};
 
 use crate::atomics::Atomic;
 use crate::classify::Class;

@@ -1,5 +1,7 @@
 //! Objects that pass order on and have no owner: semaphores, barriers, once-flags and annotated pairs.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use race::{Access, Clock, Kind};
@@ -20,10 +22,21 @@ pub(crate) struct Barrier {
     round: Arc<Mutex<Round>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Round {
+    id: RoundId,
     clock: Clock,
     is_over: bool,
+}
+
+/// One round of one barrier.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RoundId(u64);
+
+impl Default for Round {
+    fn default() -> Self {
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        Self { id: RoundId(STARTED.fetch_add(1, Relaxed)), clock: Clock::default(), is_over: false }
+    }
 }
 
 impl Event<'_, '_> {
@@ -110,6 +123,7 @@ impl Event<'_, '_> {
         self.thread.awaits = Some(Awaited::Object(key, LockKind::Barrier));
         self.touch(key);
         let latest = Some(Step { what: What::Wait, thread: self.thread.id, stack: self.guest.stack() });
+        let mut round = None;
         let was_known = self.with_object(key, |event, object| {
             let was_known = matches!(object, Some(Object::Barrier(_)));
             if !was_known {
@@ -118,11 +132,13 @@ impl Event<'_, '_> {
             if let Some(Object::Barrier(barrier)) = object {
                 event.release(&mut lock(&barrier.round).clock);
                 event.thread.barrier_round = Some(barrier.round.clone());
+                round = (barrier.count != 0).then(|| lock(&barrier.round).id);
                 (barrier.arrived, barrier.latest) = (barrier.arrived.saturating_add(1), latest);
                 barrier.end_round_if_full();
             }
             was_known
         });
+        round.into_iter().for_each(|round| self.meet(round));
         if was_known == Some(false) && !self.is_shared_with_processes(key) {
             self.report_misuse(Misuse::Uninitialised, What::Wait, key, LockKind::Barrier, None);
         }

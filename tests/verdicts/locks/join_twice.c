@@ -1,0 +1,13 @@
+// expect: misuse
+// A thread is joined twice.
+#include <pthread.h>
+
+static void *work(void *arg) { return NULL; }
+
+int main(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, work, NULL);
+    pthread_join(thread, NULL);
+    pthread_join(thread, NULL); // HERE
+    return 0;
+}
