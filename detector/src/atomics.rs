@@ -162,7 +162,7 @@ impl Event<'_, '_> {
     }
 
     /// Whether a conflict has the shape of a hand-off: an aligned load polls what a store of its size
-    /// publishes, or one of two such moves is in lock-free code.
+    /// publishes, two threads raise one flag, or one of two moves is in lock-free code.
     pub fn is_hand_off(&self, access: Access, class: Class, conflict: &Conflict) -> bool {
         let (Earlier::Plain(_), Some((earlier, size))) =
             (conflict.earlier, self.earlier_instruction(conflict))
@@ -171,7 +171,8 @@ impl Event<'_, '_> {
         };
         let paired = match (class, earlier) {
             (Class::LockFree, other) | (other, Class::LockFree) => other.may_be_atomic(),
-            (Class::Poll, Class::Move) | (Class::Move, Class::Poll) => true,
+            (Class::Poll, Class::Move | Class::Raise) | (Class::Move | Class::Raise, Class::Poll) => true,
+            (Class::Raise, Class::Raise) => true,
             _ => false,
         };
         paired

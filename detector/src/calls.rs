@@ -114,6 +114,7 @@ impl Event<'_, '_> {
             (Meaning::NameThread, _) if status == Some(0) => {
                 self.name_thread(Some(GuestAddr(args[0])), GuestAddr(args[1]))
             }
+            (Meaning::TakeWork, Some(result)) => self.took_work(result as u8 != 0),
             (Meaning::OpenLibrary, Some(handle @ 1..)) => self.opened_library(handle),
             (_, Some(address)) => {
                 if let Some(function) = function.resolved() {

@@ -32,19 +32,37 @@ pub(crate) enum Class {
     Generated,
     /// A move with no debug information, in a function known to be made of atomic operations.
     LockFree,
+    /// A store of `true` with no debug information. Whichever of two comes first, the result is the same.
+    Raise,
+    /// A load that is atomic if its location is, and never part of a guess.
+    Doubtful,
 }
 
 impl Class {
     #[inline]
     pub fn from_tag(tag: u32) -> Self {
         use Class::*;
-        const ALL: [Class; 9] =
-            [Plain, Move, Poll, AtomicMove, Locked, Library, LibraryExchange, Generated, LockFree];
+        const ALL: [Class; 11] = [
+            Plain,
+            Move,
+            Poll,
+            AtomicMove,
+            Locked,
+            Library,
+            LibraryExchange,
+            Generated,
+            LockFree,
+            Raise,
+            Doubtful,
+        ];
         ALL.get(usize::from(tag as u16)).copied().unwrap_or(Plain)
     }
 
     pub fn may_be_atomic(self) -> bool {
-        matches!(self, Self::Move | Self::Poll | Self::Generated | Self::LockFree)
+        matches!(
+            self,
+            Self::Move | Self::Poll | Self::Generated | Self::LockFree | Self::Raise | Self::Doubtful
+        )
     }
 
     pub fn is_atomic(self) -> bool {
@@ -116,6 +134,7 @@ fn by_evidence(module: &mut Module, offset: u64, operand: &Operand) -> Class {
     match atomicity {
         // These runtimes synchronise through `volatile`, and are built so that it works.
         Some(Atomicity::Plain) if !runtimes::is_thread_safe_file(&module.path) => return Class::Plain,
+        Some(Atomicity::Doubtful) => return Class::Doubtful,
         Some(Atomicity::Atomic) if !in_frame() => {
             return if update { Class::Locked } else { Class::AtomicMove };
         }
@@ -126,6 +145,7 @@ fn by_evidence(module: &mut Module, offset: u64, operand: &Operand) -> Class {
         Manner::Sequential => Class::Plain,
         Manner::Unknown if update => Class::Plain,
         Manner::Unknown if !store && shapes::polls(operand.code) => Class::Poll,
+        Manner::Unknown if shapes::stores_true(operand) => Class::Raise,
         Manner::Unknown => Class::Move,
     }
 }

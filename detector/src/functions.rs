@@ -69,6 +69,8 @@ pub(crate) enum Meaning {
     Annotation(annotations::Annotation),
     /// Writes the hidden state that has this index in [`contracts::HIDDEN_STATE`].
     HiddenState(u8),
+    /// As `Unseen`, and returns whether the thread has another piece of a loop to run.
+    TakeWork,
     /// Orders nothing, and touches only the library's own state.
     Unseen,
 }
@@ -125,11 +127,14 @@ const ALLOCATOR: Rows = &[
 /// Sharing out an OpenMP loop takes atomic operations, but promises no order. The loops with `ordered`
 /// have functions of their own for that.
 const RUNTIMES: Rows = &[
-    ("GOMP_loop_dynamic_next GOMP_loop_guided_next GOMP_loop_runtime_next", Unseen),
-    ("GOMP_loop_ull_dynamic_next GOMP_loop_ull_guided_next GOMP_loop_ull_runtime_next", Unseen),
-    ("GOMP_sections_next GOMP_single_start", Unseen),
-    ("__kmpc_dispatch_next_4 __kmpc_dispatch_next_4u __kmpc_dispatch_next_8 __kmpc_dispatch_next_8u", Unseen),
-    ("__kmpc_single", Unseen),
+    ("GOMP_loop_dynamic_next GOMP_loop_guided_next GOMP_loop_runtime_next", TakeWork),
+    ("GOMP_loop_ull_dynamic_next GOMP_loop_ull_guided_next GOMP_loop_ull_runtime_next", TakeWork),
+    ("GOMP_sections_next", TakeWork),
+    (
+        "__kmpc_dispatch_next_4 __kmpc_dispatch_next_4u __kmpc_dispatch_next_8 __kmpc_dispatch_next_8u",
+        TakeWork,
+    ),
+    ("GOMP_single_start __kmpc_single", Unseen),
     // The first output to a C++ stream fills this cache, in whichever threads get there.
     ("_ZNKSt5ctypeIcE13_M_widen_initEv", Unseen),
 ];
@@ -248,7 +253,7 @@ impl Function {
         let (opaque, leave) = match self.meaning() {
             _ if self.resolved().is_some() => (true, true),
             Contract(_) | HiddenState(_) | Syscall if !threaded => return None,
-            Allocate(_) | AllocateInto(_) | Reallocate(_) | UsableSize => (true, true),
+            Allocate(_) | AllocateInto(_) | Reallocate(_) | UsableSize | TakeWork => (true, true),
             Lock(..) | ConditionWait | BarrierWait | SemaphoreWait | Join | Destroy(_) => (true, true),
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)

@@ -50,6 +50,8 @@ pub struct Thread {
     pub(crate) unacquired: Option<Access>,
     /// The address of its latest atomic operation.
     pub(crate) latest_atomic: u64,
+    /// How many pieces of the present OpenMP loop it has taken.
+    pieces_taken: u32,
     pub(crate) annotating: Progress,
     pub(crate) in_annotated_barrier: bool,
     /// How many regions it is in where findings are not wanted.
@@ -190,6 +192,7 @@ impl Detector {
             barrier_round: None,
             unacquired: None,
             latest_atomic: 0,
+            pieces_taken: 0,
             annotating: Progress::default(),
             in_annotated_barrier: false,
             muted: 0,
@@ -244,6 +247,16 @@ impl Event<'_, '_> {
             && let Some(oldest) = threads.ended.pop_front()
         {
             threads.records.entry(oldest).or_default().history = None;
+        }
+    }
+
+    /// One thread could run the whole of a short loop in a slice, and then no iterations would race.
+    pub fn took_work(&mut self, took: bool) {
+        /// A switch costs microseconds, so only a thread's first pieces of a loop are worth one each.
+        const SPREAD: u32 = 16;
+        self.thread.pieces_taken = if took { self.thread.pieces_taken.saturating_add(1) } else { 0 };
+        if (1..=SPREAD).contains(&self.thread.pieces_taken) {
+            self.guest.give_way();
         }
     }
 

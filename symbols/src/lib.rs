@@ -78,6 +78,8 @@ pub enum Atomicity {
     Atomic,
     /// An ordinary or volatile access.
     Plain,
+    /// An ordinary load by its position, but where an atomic one that lost its own position would be.
+    Doubtful,
     /// The evidence is missing or ambiguous.
     Unknown,
 }

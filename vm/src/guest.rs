@@ -90,6 +90,12 @@ impl Guest<'_> {
         cpu::mailbox().budget.store(-1, Relaxed);
     }
 
+    /// Ends this thread's slice at its next branch, if another thread is waiting to run.
+    pub fn give_way(&mut self) {
+        self.vcpu.cpu.spun = 1;
+        cpu::mailbox().budget.store(-1, Relaxed);
+    }
+
     /// Has [`crate::Tool::finish`] called soon, with [`crate::Ending::Stopped`].
     pub fn end_process(&mut self) {
         self.vcpu.wants_end = true;

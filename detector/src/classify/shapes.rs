@@ -2,7 +2,7 @@
 //!
 //! Invariant: looks no further than the block, along the path on which no branch is taken.
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use vm::{AccessKind, Operand};
 
 /// How far after a load its value may be tested for the load to count as polling.
@@ -36,6 +36,10 @@ pub(super) fn is_update(operand: &Operand) -> bool {
     use Mnemonic::*;
     let updates = matches!(operand.code[0].mnemonic(), Add | Sub | Inc | Dec | And | Or | Xor | Neg | Not);
     updates && operand.kind == AccessKind::Write && matches!(operand.size, 1 | 2 | 4 | 8)
+}
+
+pub(super) fn stores_true(operand: &Operand) -> bool {
+    operand.code[0].code() == Code::Mov_rm8_imm8 && operand.code[0].immediate8() == 1
 }
 
 /// Whether the first instruction loads a value to branch on, and not to change it and store it back.

@@ -102,3 +102,12 @@ pub fn may_use_builtins(function: &[u8], path: &Path, origin: Origin) -> bool {
         || says_atomic(function)
         || (is_header && path.file_name().is_some_and(|name| says_atomic(name.as_bytes())))
 }
+
+/// When LLVM moves or folds an atomic load, it may credit it to the code around, which for the atomics inside
+/// Rust's own library is more of that library. The functions that read for the program are left out.
+pub fn may_hide_load(function: &[u8], path: &Path) -> bool {
+    const READERS: &[&[u8]] = &[b"read", b"read_volatile", b"read_unaligned", b"get", b"replace"];
+    let has = |part: &str| memmem::find(path.as_os_str().as_bytes(), part.as_bytes()).is_some();
+    ["library/core/src/", "library/alloc/src/", "library/std/src/"].into_iter().any(has)
+        && !READERS.contains(&function)
+}

@@ -86,6 +86,12 @@ impl Classifier {
             Language::Cpp if self.is_guard(question, position) => Some(Atomicity::Atomic),
             _ if position.line == 0 => None,
             Language::Other => None,
+            Language::Rust
+                if !question.access.store
+                    && libraries::may_hide_load(function, &unit.file(position)?.path) =>
+            {
+                Some(Atomicity::Doubtful)
+            }
             Language::Rust => Some(Atomicity::Plain),
             Language::C => {
                 let (verdict, is_current) = self.read_source(question, &scope, position, origin, language)?;
