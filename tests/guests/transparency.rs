@@ -1,5 +1,6 @@
 //! A program must print the same and end the same under unsnarl as it does natively.
 
+use std::path::Path;
 use std::process::Command;
 
 use libtest_mimic::Completion;
@@ -13,9 +14,18 @@ use crate::support::{Problem, UNSNARL};
 const UNSUPPORTED: Status = Status::Exit(77);
 
 pub fn check(case: &Case) -> Result<Completion, Problem> {
+    match check_build(case, &[], &["fair"])? {
+        // No access is checked until a second thread has started.
+        Completion::Completed => check_build(case, &["-DTHREAD_FIRST"], &["fair", "parallel"]),
+        ignored => Ok(ignored),
+    }
+}
+
+fn check_build(case: &Case, defines: &[&str], schedules: &[&str]) -> Result<Completion, Problem> {
     let default_compiler = if matches!(case.language, Language::Cpp) { "g++" } else { "gcc" };
     let flags: Vec<_> = ["-O2", "-g", "-Wall", "-pthread"].into_iter().chain(case.words("flags")).collect();
-    let program = compile(case.header("cc").unwrap_or(default_compiler), &case.path, &flags)?;
+    let program =
+        compile(case.header("cc").unwrap_or(default_compiler), &case.path, &[&flags, defines].concat())?;
 
     let native = Scratch::new().run(&mut Command::new(&program));
     if native.status == UNSUPPORTED {
@@ -26,16 +36,22 @@ pub fn check(case: &Case) -> Result<Completion, Problem> {
         return Err(Problem::Failed(format!("broken natively: {:?}\n{}", native.status, native.stdout)));
     }
 
+    schedules.iter().try_for_each(|schedule| compare(&program, &native, schedule))?;
+    Ok(Completion::Completed)
+}
+
+fn compare(program: &Path, native: &Output, schedule: &str) -> Result<(), Problem> {
     let scratch = Scratch::new();
     let mut command = Command::new(UNSNARL);
-    command.args(["--error-exitcode", "0", "--log-file"]).arg(scratch.path("log")).arg("--").arg(&program);
+    command.args(["--sched", schedule, "--error-exitcode", "0", "--log-file"]);
+    command.arg(scratch.path("log")).arg("--").arg(program);
     let translated = scratch.run(&mut command);
-    let differences = differences(&native, &translated);
+    let differences = differences(native, &translated);
     if differences.is_empty() {
-        return Ok(Completion::Completed);
+        return Ok(());
     }
     Err(Problem::Failed(format!(
-        "{}\nprogram: {}\nstandard error:\n{}\nlog:\n{}",
+        "{}\nprogram: {}\nschedule: {schedule}\nstandard error:\n{}\nlog:\n{}",
         differences.join("\n"),
         program.display(),
         translated.stderr,
