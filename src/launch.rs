@@ -15,6 +15,9 @@ use crate::cli::{Cli, Tool};
 /// The status for an output that cannot be written, as for any other bad option.
 const USAGE: i32 = 2;
 
+/// Shadow memory is reserved as it is needed. With less than this, even a small program would run unchecked.
+const ADDRESS_SPACE: u64 = 256 << 30;
+
 /// The engine alone.
 struct NoTool;
 
@@ -61,6 +64,7 @@ fn new_run(cli: Cli) -> (Launch, Option<(Settings, Reporter)>) {
     if cli.tool == Tool::None {
         return (launch, None);
     }
+    vm::require_address_space(ADDRESS_SPACE).unwrap_or_else(|error| cannot_launch(error));
     let settings = cli.settings();
     let reporter =
         Reporter::start(cli.report_options(), sink(&launch)).unwrap_or_else(|error| fail(error, USAGE));

@@ -11,7 +11,6 @@ mod launch;
 use std::ffi::{c_char, c_int};
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-#[cfg_attr(test, expect(dead_code))]
 extern "C" fn main(_: c_int, _: *const *const c_char, envp: *const *const c_char) -> c_int {
     std::panic::set_hook(Box::new(|panic| vm::internal_error(format_args!("{panic}"))));
     // SAFETY: this is `main`'s own argument, and no thread has been started.

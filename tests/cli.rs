@@ -249,6 +249,32 @@ mod thread_filters {
     }
 }
 
+mod limits {
+    use super::*;
+
+    fn after(setting: &str) -> Output {
+        let script = format!(r#"{setting} && exec "$0" "$1" racy 0"#);
+        Scratch::new().run(Command::new("sh").args(["-c", &script, UNSNARL, &ends()]))
+    }
+
+    #[test]
+    fn too_little_address_space_is_refused_in_one_line() {
+        // The second is enough to start, but not to shadow anything.
+        for setting in ["ulimit -v 500000", "ulimit -v 40000000"] {
+            let output = after(setting);
+            assert_eq!((output.status, output.stderr.lines().count()), (Status::Exit(126), 1), "{output:#?}");
+            assert!(output.stderr.contains("ulimit -v"), "{output:#?}");
+        }
+    }
+
+    #[test]
+    fn a_race_is_found_under_other_limits() {
+        for setting in ["ulimit -S -v 500000", "ulimit -s $(ulimit -H -s)", "ulimit -s 128", "ulimit -n 16"] {
+            assert_eq!(after(setting).status, Status::Exit(FOUND), "{setting}");
+        }
+    }
+}
+
 mod children {
     use super::*;
 
@@ -284,6 +310,18 @@ mod children {
         let output = unsnarl(&scratch, &["--json", "found.json", &program]);
         assert_one_race(&output, &scratch.read("work/found.json"));
         assert_eq!(output.status, Status::Exit(FOUND));
+    }
+
+    #[test]
+    fn a_skipped_child_runs_natively_and_the_summary_says_so() {
+        let program = ends();
+        let (output, json) =
+            with_json(&["--skip-child", "ends*", "sh", "-c", r#""$0" racy 0; true"#, &program]);
+        assert_eq!(output.status, Status::Exit(0), "{output:#?}");
+        assert!(
+            findings(&json).is_empty() && json.contains("ran-natively") && json.contains(&program),
+            "{json}"
+        );
     }
 
     #[test]

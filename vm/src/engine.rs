@@ -43,6 +43,7 @@ pub(crate) struct Engine {
     /// What the first thread passed to `exit`: the status of a process whose threads all exit one by one.
     pub leader_status: AtomicI32,
     pub watch_memory: AtomicBool,
+    pub wants_pause: AtomicBool,
     /// The guest has a handler for faults: on an alternate stack, and on the faulting one.
     pub fault_handlers: [AtomicBool; 2],
 }
@@ -82,6 +83,7 @@ impl Engine {
             executable,
             threads_created: AtomicU32::new(1),
             leader_status: AtomicI32::new(0),
+            wants_pause: AtomicBool::new(false),
             watch_memory: AtomicBool::new(false),
             fault_handlers: Default::default(),
         })

@@ -84,9 +84,9 @@ impl Guest<'_> {
         self.vcpu.detours.wanted = Some((function, args));
     }
 
-    /// Has [`crate::Tool::paused`] called soon.
+    /// Has [`crate::Tool::paused`] called soon, on this thread or another.
     pub fn request_pause(&mut self) {
-        self.vcpu.wants_pause = true;
+        self.vcpu.engine.wants_pause.store(true, Relaxed);
         cpu::mailbox().budget.store(-1, Relaxed);
     }
 

@@ -93,6 +93,11 @@ impl Launch {
     }
 }
 
+/// Fails unless this much more address space can be reserved.
+pub fn require_address_space(bytes: u64) -> Result<(), LaunchError> {
+    Ok(Region::new(bytes).map(drop)?)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
     #[error(transparent)]
@@ -274,6 +279,9 @@ fn announce<T: Tool>(thread: &mut Thread<T>, image: &Image, stack: std::ops::Ran
 
 /// The size of an ELF image that is mapped whole, which ends with its section headers.
 fn image_size(image: GuestAddr) -> Option<u64> {
-    let [section_headers, _, counts] = memory::read_words(image + 40).ok().filter(|_| !image.is_null())?;
+    if image.is_null() {
+        return None;
+    }
+    let [section_headers, _, counts] = memory::read_words(image + 40).ok()?;
     Some(section_headers + (counts >> 16 & 0xffff) * (counts >> 32 & 0xffff))
 }

@@ -40,7 +40,9 @@ pub use guest::{Guest, StackFrame};
 pub use hidden::StandardError;
 pub use host::file::{File, is_stream, socket_addresses};
 pub use host::vector::with_vector_state_saved;
-pub use launch::{Handover, INTERNAL_ERROR, Launch, LaunchError, StartUp, internal_error, run};
+pub use launch::{
+    Handover, INTERNAL_ERROR, Launch, LaunchError, StartUp, internal_error, require_address_space, run,
+};
 pub use loader::{LoadError, Program};
 pub use process::with_spare_descriptors;
 pub use regions::Attributes;

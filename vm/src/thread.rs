@@ -243,13 +243,15 @@ impl<T: Tool> Thread<T> {
         if self.vcpu.wants_end {
             self.end_process(Ending::Stopped);
         }
-        if std::mem::take(&mut self.vcpu.wants_pause) {
-            self.alone(|thread| with_vector_state_saved(|| thread.tool.paused(&mut thread.state)));
-            self.tool.resume(&mut self.state);
-        }
-        if engine.table.is_crowded() {
-            self.alone(|_| engine.table.clear());
-        }
+        self.alone_while(
+            || engine.wants_pause.load(Relaxed),
+            |thread| {
+                engine.wants_pause.store(false, Relaxed);
+                with_vector_state_saved(|| thread.tool.paused(&mut thread.state));
+                thread.tool.resume(&mut thread.state);
+            },
+        );
+        self.alone_while(|| engine.table.is_crowded(), |_| engine.table.clear());
         let spun = std::mem::take(&mut self.vcpu.cpu.spun) != 0;
         if engine.scheduler.wants_switch(&mut self.vcpu.slice, spun) {
             self.yield_permit();
@@ -298,6 +300,18 @@ impl<T: Tool> Thread<T> {
         let result = work(self);
         self.vcpu.engine.scheduler.restart_the_world();
         result
+    }
+
+    /// For work that any thread can do. If each that saw the need stopped the rest, the cost would be quadratic.
+    fn alone_while(&mut self, needed: impl Fn() -> bool, work: impl FnOnce(&mut Self)) {
+        let scheduler = &self.vcpu.engine.scheduler;
+        while needed() {
+            if scheduler.stop_the_world() {
+                work(self);
+                return scheduler.restart_the_world();
+            }
+            self.yield_permit();
+        }
     }
 
     pub fn stop_the_world(&mut self) {

@@ -56,7 +56,6 @@ pub(crate) struct Vcpu {
     pub after_syscall: Option<Box<Raised>>,
     /// That of the latest `exec`.
     pub command_line: Option<CommandLine>,
-    pub wants_pause: bool,
     pub wants_end: bool,
     pub detours: Detours,
 }
@@ -99,7 +98,6 @@ impl Vcpu {
             strict: false,
             after_syscall: None,
             command_line: None,
-            wants_pause: false,
             wants_end: false,
             detours: Detours::default(),
         }

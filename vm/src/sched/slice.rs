@@ -26,12 +26,18 @@ impl Slice {
         Self { length: 4, used: 0 }
     }
 
-    /// Counts one quantum. A slice that is used up makes the next twice as long.
+    /// A thread that has woken others must not get less than they do.
+    pub fn after_waking(&mut self) {
+        self.length = self.length.max(Self::after_wait().length);
+    }
+
+    /// Counts one quantum. A slice that is used up makes the next half as long again: doubling would let
+    /// a thread that is one turn ahead get twice the share.
     pub fn is_over(&mut self, urgent: bool) -> bool {
         self.used += 1;
         let over = self.used >= if urgent { self.length.min(WHILE_URGENT) } else { self.length };
         if over {
-            *self = Self { length: LONGEST.min(self.length * 2), used: 0 };
+            *self = Self { length: LONGEST.min((self.length * 3).div_ceil(2)), used: 0 };
         }
         over
     }

@@ -59,10 +59,10 @@ pub(super) fn catching(flags: u64) -> Action {
     extern "C" fn restorer() {
         naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn)
     }
-    /// The kernel leaves the guest's alignment-check flag set.
+    /// The kernel leaves the guest's alignment-check flag set, and some emulators misalign the stack.
     #[unsafe(naked)]
     extern "C" fn entry() {
-        naked_asm!("push 2", "popfq", "jmp {}", sym handler)
+        naked_asm!("push 2", "popfq", "push rbp", "mov rbp, rsp", "and rsp, -16", "call {}", "leave", "ret", sym handler)
     }
     let flags = flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER;
     Action {

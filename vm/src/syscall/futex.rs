@@ -51,7 +51,10 @@ impl<T: Tool> Thread<T> {
                 });
                 self.wait(Wait { word, expected: value, bits, deadline, watch_for_stall: true }, site)
             }
-            FUTEX_WAKE | FUTEX_WAKE_BITSET => Ok(scheduler.futex_wake(word, at_least_one(value), bits)),
+            FUTEX_WAKE | FUTEX_WAKE_BITSET => {
+                self.vcpu.slice.after_waking();
+                Ok(scheduler.futex_wake(word, at_least_one(value), bits))
+            }
             FUTEX_REQUEUE | FUTEX_CMP_REQUEUE if (value as i32) < 0 || (time as i32) < 0 => {
                 Err(Errno::EINVAL)
             }
