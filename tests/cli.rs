@@ -14,7 +14,8 @@ use support::run::{Output, Scratch, Status};
 use support::{FOUND, UNSNARL, in_repository};
 
 fn build(source: &str) -> String {
-    let program = compile("cc", &in_repository(source), &["-g", "-pthread"]);
+    let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
+    let program = compile(compiler, &in_repository(source), &["-g", "-pthread"]);
     program.unwrap_or_else(|problem| panic!("{source}: {problem}")).display().to_string()
 }
 
@@ -151,6 +152,12 @@ mod outputs {
     }
 
     #[test]
+    fn a_library_frame_has_the_name_that_the_program_called() {
+        let (output, _) = with_json(&[&build("examples/bank.c")]);
+        assert!(output.stderr.contains("#0 pthread_create in libc.so.6\n    #1 main at "), "{output:#?}");
+    }
+
+    #[test]
     fn a_clean_run_is_silent_and_its_json_gives_the_version() {
         let (output, json) = with_json(&[&ends(), "clean", "0"]);
         assert_eq!((output.status, &*output.stderr), (Status::Exit(0), ""));
@@ -234,6 +241,14 @@ mod thread_filters {
         assert_keeps(&["--thread", "south-?"], &[PEARS]);
         assert_keeps(&["--thread", "*_apples"], &[APPLES]);
         assert_keeps(&["--thread", "nobody"], &[]);
+    }
+
+    #[test]
+    fn a_std_thread_is_known_by_the_function_that_it_was_given() {
+        let program = build("tests/programs/std_threads.cpp");
+        let (output, json) = with_json(&["--thread", "weigh", &program]);
+        let [race] = &records(&json)[..] else { panic!("wanted one finding: {json}\n{output:#?}") };
+        assert_eq!(of_both_accesses(race, "/thread/start_function"), ["pick(int)", "weigh(int)"]);
     }
 
     #[test]

@@ -39,7 +39,8 @@ fn thread_matches(pattern: &str, event: &Event) -> bool {
     }
     let start = thread.start_function.as_deref();
     let glob = WildMatch::new(pattern);
-    [thread.name.as_deref(), start, start.map(without_parameters)]
+    // `*` matches a thread that has no name too.
+    [thread.name.as_deref().or(Some("")), start, start.map(without_parameters)]
         .into_iter()
         .flatten()
         .any(|name| glob.matches(name))

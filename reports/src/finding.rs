@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::outermost_own_function;
 use crate::{CauseId, Misuse, Stack};
 
 /// One error in the program. The detector says what happened; [`crate::Reporter::report`] fills in `id`,
@@ -126,7 +127,12 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn new(what: What, thread: Thread, stack: Stack) -> Self {
+    /// A thread with no start function gets one from the stack. C++ and Rust start every thread in one
+    /// function of their library's, which would tell no two apart.
+    pub fn new(what: What, mut thread: Thread, stack: Stack) -> Self {
+        if thread.start_function.is_none() {
+            thread.start_function = outermost_own_function(&stack).map(str::to_owned);
+        }
         Self { what, thread, stack, ..Self::default() }
     }
 

@@ -62,7 +62,7 @@ impl Frame {
 
     /// Whether the frame is in the C library or in a language's standard library. Unrelated bugs meet in
     /// `std::vector::push_back` as they do in `memcpy`, so neither is the place to point at.
-    pub(crate) fn is_library(&self) -> bool {
+    pub fn is_library(&self) -> bool {
         let file = self.file.as_deref().unwrap_or_default();
         let module = base_name(self.module.as_deref().unwrap_or_default());
         self.runtime
@@ -81,6 +81,13 @@ pub(crate) fn site_index(stack: &[Frame]) -> Option<usize> {
 
 pub(crate) fn site(stack: &[Frame]) -> Option<&Frame> {
     site_index(stack).map(|index| &stack[index])
+}
+
+/// The function that a thread was given to run, if the stack goes back to the library code that called it.
+pub(crate) fn outermost_own_function(stack: &[Frame]) -> Option<&str> {
+    let index =
+        stack.iter().rposition(|frame| !frame.is_library()).filter(|index| index + 1 < stack.len())?;
+    stack[index].function.as_deref()
 }
 
 pub(crate) fn base_name(path: &str) -> &str {

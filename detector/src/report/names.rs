@@ -8,7 +8,7 @@ use super::Step;
 use crate::calls::hidden_state_at;
 use crate::event::Event;
 use crate::lock;
-use crate::modules::{Modules, Role};
+use crate::modules::{Module, Modules, Role};
 use crate::sync::{Key, Object};
 
 const DEEPEST_STACK: usize = 256;
@@ -32,9 +32,13 @@ impl Modules {
             let symbols::Frame { function, mangled, file, line, column, inlined } = frame;
             Frame { function, mangled, file, line, column, inlined, ..bare.clone() }
         });
-        Some(named.collect::<Vec<_>>())
-            .filter(|frames| !frames.is_empty())
-            .unwrap_or_else(|| vec![bare.clone()])
+        let mut frames: Vec<_> = named.collect();
+        match frames.last_mut() {
+            Some(outer) if runtime => outer.function = public_name(module, offset).or(outer.function.take()),
+            Some(_) => {}
+            None => frames.push(bare),
+        }
+        frames
     }
 
     fn name_all(&mut self, frames: impl Iterator<Item = StackFrame>) -> Stack {
@@ -57,6 +61,16 @@ impl Modules {
     }
 }
 
+/// What a program calls the C library's function at `offset`: `fputs`, where debug information has `_IO_fputs`.
+fn public_name(module: &Module, offset: u64) -> Option<String> {
+    let aliases = module.symbols.as_ref()?.functions().filter(|function| {
+        offset.wrapping_sub(function.address) < function.size
+            && !function.local
+            && !function.name.starts_with('_')
+    });
+    aliases.map(|function| function.name).min_by_key(|name| name.len()).map(str::to_owned)
+}
+
 pub(super) fn lock_mode(mode: Mode) -> LockMode {
     if mode == Mode::Shared { LockMode::Shared } else { LockMode::Exclusive }
 }
@@ -77,7 +91,12 @@ impl Event<'_, '_> {
         let (name, start, created) = found.unwrap_or_default();
         let start_function = match start {
             Some(start) => {
-                lock(&self.detector.modules).name(start).last().and_then(|frame| frame.function.clone())
+                let mut modules = lock(&self.detector.modules);
+                modules
+                    .name(start)
+                    .last()
+                    .filter(|frame| !frame.is_library())
+                    .and_then(|frame| frame.function.clone())
             }
             None => (id == ThreadId(1)).then(|| "main".to_owned()),
         };
