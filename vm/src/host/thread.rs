@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 
 use syscalls::{Errno, Sysno};
 
@@ -24,6 +24,15 @@ pub(crate) fn spawn(work: Work) -> Result<u32, Errno> {
         work();
         std::ptr::null_mut()
     }
+    // The C library starts every thread with its own signal 32 unblocked. A guest's timer may send that
+    // one as soon as the id is known, so the id is not given out until the thread has blocked it again.
+    let (blocked, has_blocked) = mpsc::channel::<()>();
+    let work: Work = Box::new(move || {
+        let signal = 1u64 << (32 - 1);
+        let _ = call::call(Sysno::rt_sigprocmask, [libc::SIG_BLOCK as u64, &raw const signal as u64, 0, 8]);
+        drop(blocked);
+        work();
+    });
     let work = Box::into_raw(Box::new(work));
     let (mut attributes, mut handle, mut clock) = (MaybeUninit::uninit(), 0, 0);
     // SAFETY: the attributes are initialised first, and the handle names a thread that is still alive.
@@ -38,7 +47,8 @@ pub(crate) fn spawn(work: Work) -> Result<u32, Errno> {
         }
         libc::pthread_getcpuclockid(handle, &mut clock);
     }
-    // A thread's clock id encodes its kernel id, which saves waiting for the thread to tell us.
+    let _ = has_blocked.recv();
+    // A thread's clock id encodes its kernel id.
     Ok(!(clock >> 3) as u32)
 }
 
