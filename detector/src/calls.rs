@@ -1,7 +1,7 @@
 //! Acts on the rows of [`crate::functions`] as hooked functions start and end.
 
 use locks::Attempt;
-use race::{Access, Kind};
+use race::Access;
 use reports::LockKind;
 use vm::{Call, GuestAddr, memory, with_vector_state_saved};
 
@@ -71,9 +71,9 @@ impl Event<'_, '_> {
                 self.detector.annotations.lend_to_library(start..start.saturating_add(size));
             }
             Meaning::Syscall if args[0] as i64 == libc::SYS_futex => self.futex([args[1], args[2]]),
-            Meaning::HiddenState(index) => {
+            Meaning::HiddenState(kind, index) => {
                 let address = &raw const HIDDEN_STATES[usize::from(index)] as u64;
-                self.plain(Access { kind: Kind::Write, address, size: 8 });
+                self.plain(Access { kind, address, size: 8 });
             }
             _ => {}
         }

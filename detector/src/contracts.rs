@@ -15,7 +15,7 @@ use vm::memory::{self, Fault};
 use vm::{AccessKind, GuestAddr};
 
 pub(crate) use functions::FUNCTIONS;
-pub(crate) use hidden_state::HIDDEN_STATE;
+pub(crate) use hidden_state::{HIDDEN_STATE, HIDDEN_STATE_READERS};
 use scan::UNLIMITED;
 
 /// The element that a function counts in. The value is its size.

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use locks::{Attempt, Mode};
+use race::Kind;
 use reports::LockKind;
 use rustc_hash::FxHashMap;
 use vm::Hook;
@@ -67,8 +68,8 @@ pub(crate) enum Meaning {
     Syscall,
     Contract(Contract),
     Annotation(annotations::Annotation),
-    /// Writes the hidden state that has this index in [`contracts::HIDDEN_STATE`].
-    HiddenState(u8),
+    /// Reads or writes the hidden state that has this index in [`contracts::HIDDEN_STATE`].
+    HiddenState(Kind, u8),
     /// As `Unseen`, and returns whether the thread has another piece of a loop to run.
     TakeWork,
     /// Orders nothing, and touches only the library's own state.
@@ -88,6 +89,10 @@ use Attempt::{Blocking, Try};
 use LockKind::{Barrier, Condition, Mutex, Rwlock, Semaphore, Spinlock};
 use Meaning::*;
 use Mode::{Exclusive, Shared};
+
+/// glibc's handler that has each thread follow a `setuid`. It works on the caller's stack, ordered by
+/// atomics of the library's own.
+pub(crate) const SETXID_HANDLER: &str = "__nptl_setxid_sighandler";
 
 /// Each row's names are separated by spaces.
 type Rows = &'static [(&'static str, Meaning)];
@@ -189,6 +194,7 @@ const C_LIBRARY: Rows = &[
     ("setbuf", LendBuffer { buffer: 1, size: None }),
     ("fmemopen", LendBuffer { buffer: 0, size: Some(1) }),
     ("syscall", Syscall),
+    (SETXID_HANDLER, Unseen),
 ];
 
 struct Table {
@@ -200,8 +206,11 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let contracts = contracts::FUNCTIONS.iter().map(|&(name, contract)| (name, Contract(contract)));
     let first_with =
         |state| contracts::HIDDEN_STATE.iter().position(|&(_, other)| other == state).unwrap_or(0);
-    let hidden =
-        contracts::HIDDEN_STATE.iter().map(|&(name, state)| (name, HiddenState(first_with(state) as u8)));
+    let hidden = [(Kind::Write, contracts::HIDDEN_STATE), (Kind::Read, contracts::HIDDEN_STATE_READERS)]
+        .into_iter()
+        .flat_map(|(kind, rows)| {
+            rows.iter().map(move |&(name, state)| (name, HiddenState(kind, first_with(state) as u8)))
+        });
     let library = C_LIBRARY.iter().copied().chain(contracts).chain(hidden).map(|row| (row, Scope::CLibrary));
     let annotations =
         annotations::FUNCTIONS.iter().map(|&(names, what)| ((names, Annotation(what)), Scope::Annotation));
@@ -252,7 +261,7 @@ impl Function {
         // An opaque function must not allocate: the block would keep the history of an earlier one.
         let (opaque, leave) = match self.meaning() {
             _ if self.resolved().is_some() => (true, true),
-            Contract(_) | HiddenState(_) | Syscall if !threaded => return None,
+            Contract(_) | HiddenState(..) | Syscall if !threaded => return None,
             Allocate(_) | AllocateInto(_) | Reallocate(_) | UsableSize | TakeWork => (true, true),
             Lock(..) | ConditionWait | BarrierWait | SemaphoreWait | Join | Destroy(_) => (true, true),
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
@@ -260,7 +269,7 @@ impl Function {
             }
             Once | OpenLibrary | LockStream | NameThread | CreateThread { .. } => (false, true),
             Annotation(annotation) => (false, annotation.needs_result()),
-            UnlockStream | LendBuffer { .. } | Syscall | HiddenState(_) => (false, false),
+            UnlockStream | LendBuffer { .. } | Syscall | HiddenState(..) => (false, false),
         };
         Some(Hook { tag: self.0, opaque, leave })
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use race::{Access, Kind};
+use race::{Access, Earlier, Kind};
 use vm::{StackId, ThreadId};
 
 use crate::event::Event;
@@ -104,7 +104,12 @@ impl Event<'_, '_> {
     #[inline]
     pub fn free(&mut self, address: u64) -> Option<u64> {
         let detector = self.detector;
-        let block = detector.remove_block(address)?;
+        let Some(block) = detector.remove_block(address) else {
+            if address != 0 && detector.is_threaded() {
+                self.check_second_free(address);
+            }
+            return None;
+        };
         let (range, access) =
             (extent(address, block.size), Access { kind: Kind::Write, address, size: block.size });
         let mut outcome = race::Outcome::default();
@@ -124,6 +129,15 @@ impl Event<'_, '_> {
         }
         self.forget_annotations(range);
         Some(block.size)
+    }
+
+    #[cold]
+    fn check_second_free(&mut self, address: u64) {
+        let (access, context) = (Access { kind: Kind::Read, address, size: 1 }, self.context());
+        let outcome = self.detector.races.access(&mut self.thread.race, access, || context);
+        for conflict in outcome.conflicts.into_iter().filter(|conflict| conflict.earlier == Earlier::Free) {
+            self.report_conflict(Later::free(Access { size: 0, ..access }), conflict);
+        }
     }
 
     /// The program has learnt that it may use more of a block than it asked for.

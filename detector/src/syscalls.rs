@@ -5,9 +5,14 @@ use vm::{GuestAddr, SystemCall, memory, with_spare_descriptors};
 
 use crate::access::race_kind;
 use crate::event::Event;
+use crate::functions::{Function, SETXID_HANDLER};
 use crate::lock;
+use crate::sync::Key;
 
 const ARCH_SET_FS: u64 = 0x1002;
+/// The signals that glibc keeps for itself: to cancel a thread or tell of a timer, and to change users.
+const SIGTIMER: u64 = 32;
+const SIGSETXID: u64 = 33;
 
 impl Event<'_, '_> {
     pub fn before_syscall(&mut self, call: &SystemCall) {
@@ -26,6 +31,14 @@ impl Event<'_, '_> {
             {
                 self.futex([call.args[0], call.args[1]]);
             }
+            libc::SYS_kill | libc::SYS_tkill | libc::SYS_rt_sigqueueinfo => {
+                self.signal(Key::Signal((call.args[1] as u32).into()))
+            }
+            libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => {
+                self.signal(Key::Signal((call.args[2] as u32).into()))
+            }
+            // A timer that starts a thread does so from one that waits for this signal.
+            libc::SYS_timer_settime => self.signal(Key::Signal(SIGTIMER)),
             libc::SYS_setuid => {
                 self.guest.keep_open(&detector.reporter.before_user_change(call.args[0] as u32))
             }
@@ -52,6 +65,10 @@ impl Event<'_, '_> {
             libc::SYS_arch_prctl if result == 0 && args[0] == ARCH_SET_FS => {
                 lock(&detector.threads).set_pointer(self.thread.id, GuestAddr(args[1]));
             }
+            libc::SYS_rt_sigtimedwait if result > 0 => self.receive(Key::Signal(result as u64)),
+            libc::SYS_rt_sigaction if result == 0 && args[0] == SIGSETXID && args[1] != 0 => {
+                self.hook_setxid_handler(GuestAddr(args[1]))
+            }
             libc::SYS_wait4 | libc::SYS_waitid if result >= 0 => {
                 with_spare_descriptors(|| detector.reporter.poll())
             }
@@ -64,6 +81,17 @@ impl Event<'_, '_> {
             row.accesses(args, result, &read, |kind, address, size| {
                 self.plain(Access { kind: race_kind(kind), address: address.0, size });
             });
+        }
+    }
+
+    /// The handler has no symbol in a stripped library, so it is found as it is installed.
+    fn hook_setxid_handler(&mut self, action: GuestAddr) {
+        let mut modules = lock(&self.detector.modules);
+        if let Ok(handler) = memory::read_u64(action).map(GuestAddr)
+            && let Some((function, _)) = Function::named(SETXID_HANDLER)
+            && modules.is_runtime(handler)
+        {
+            modules.place(handler, function);
         }
     }
 }

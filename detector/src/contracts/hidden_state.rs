@@ -1,8 +1,8 @@
 //! The functions that are not thread-safe because they keep state, or their result, in a static variable.
 //!
 //! Invariant: every call of a listed function writes its state, so two unordered calls are a race.
-//! Gives up: functions that glibc makes safe in practice (`rand`, `strerror`, `inet_ntoa`, `readdir`,
-//! `getenv`), and those that write only for some arguments (`tmpnam(NULL)`, `hsearch` with `ENTER`).
+//! Gives up: functions that glibc makes safe in practice (`rand`, `strerror`, `inet_ntoa`, `readdir`),
+//! and those that write only for some arguments (`tmpnam(NULL)`, `hsearch` with `ENTER`).
 
 /// Each function with the name of the state that it writes. Equal names are one state.
 pub(crate) const HIDDEN_STATE: &[(&str, &str)] = &[
@@ -51,4 +51,13 @@ pub(crate) const HIDDEN_STATE: &[(&str, &str)] = &[
     ("getopt_long", "getopt's position"),
     ("getopt_long_only", "getopt's position"),
     ("__posix_getopt", "getopt's position"),
+    ("setenv", ENVIRONMENT),
+    ("putenv", ENVIRONMENT),
+    ("unsetenv", ENVIRONMENT),
+    ("clearenv", ENVIRONMENT),
 ];
+
+/// Functions that are safe beside each other, but not beside a writer of the same state.
+pub(crate) const HIDDEN_STATE_READERS: &[(&str, &str)] = &[("getenv", ENVIRONMENT)];
+
+const ENVIRONMENT: &str = "the environment";

@@ -1,7 +1,7 @@
 //! Data races and uses after a `free`, and which conflicts are neither.
 
 use race::{Access, Conflict, Earlier, Kind};
-use reports::{Finding, What};
+use reports::{Finding, Frame, What};
 use vm::{GuestAddr, StackFrame, StackId, ThreadId};
 
 use super::{Step, Verdict};
@@ -126,11 +126,15 @@ impl Event<'_, '_> {
 
     /// Whether the library allocated a block only to give it to the program.
     fn is_handed_over(&self, allocation: StackId) -> bool {
-        const GIVERS: [&str; 8] =
-            ["strdup", "strndup", "wcsdup", "asprintf", "vasprintf", "getline", "getdelim", "realpath"];
+        const GIVERS: &str = "strdup strndup wcsdup asprintf getline getdelim realpath \
+            canonicalize_file_name getcwd get_current_dir_name";
         let stack = self.stack_named(allocation);
         let entry = stack.iter().take_while(|frame| frame.runtime).last();
         let name = entry.and_then(|frame| frame.function.as_deref()).unwrap_or_default();
-        GIVERS.iter().any(|giver| name.trim_end_matches("_chk").ends_with(giver))
+        // The first `getline` on a stream also makes the stream's own buffer.
+        let makes_buffer =
+            |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.ends_with("IO_doallocbuf"));
+        GIVERS.split(' ').any(|giver| name.trim_end_matches("_chk").ends_with(giver))
+            && !stack.iter().any(makes_buffer)
     }
 }

@@ -39,6 +39,8 @@ pub(crate) enum Key {
     HappensBefore(u64),
     Stream(u64),
     Library(u64),
+    /// A POSIX signal, by number.
+    Signal(u64),
 }
 
 impl Key {
@@ -55,6 +57,7 @@ impl Key {
         | AnnotatedBarrier(at)
         | HappensBefore(at)
         | Stream(at)
+        | Signal(at)
         | Library(at)) = self;
         at
     }
