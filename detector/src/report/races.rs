@@ -1,7 +1,7 @@
 //! Data races and uses after a `free`, and which conflicts are neither.
 
 use race::{Access, Conflict, Earlier, Kind};
-use reports::{Finding, Frame, What};
+use reports::{Finding, Frame, Memory, What};
 use vm::{GuestAddr, StackFrame, StackId, ThreadId};
 
 use super::{Step, Verdict};
@@ -102,8 +102,16 @@ impl Event<'_, '_> {
             let modules = lock(&self.detector.modules);
             return self.guest.frames_of(present).all(|frame| modules.is_runtime(frame.pc));
         }
-        (self.is_library_work(present) || self.is_library_work(earlier.stack))
-            && self.is_library_memory(address)
+        let by_library = [present, earlier.stack].map(|stack| self.is_library_work(stack));
+        by_library.contains(&true) && self.is_library_memory(address)
+            || by_library == [true; 2] && self.is_new_descriptor(address, [present, earlier.stack])
+    }
+
+    /// A thread's descriptor is on the library's lists before the thread exists, and so before we know of it.
+    fn is_new_descriptor(&self, address: u64, stacks: [StackId; 2]) -> bool {
+        let creates = |frame: &Frame| frame.runtime && frame.function.as_deref() == Some("pthread_create");
+        stacks.iter().any(|&stack| self.stack_named(stack).iter().any(creates))
+            && matches!(self.memory_named(address), Memory::Unknown)
     }
 
     /// Whether the library did this for its own ends, rather than the program through a hooked function.
