@@ -22,20 +22,19 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub fn new(len: usize) -> io::Result<Self> {
-        Self::with_flags(len, 0)
+        Self::with_flags(0, len, 0)
     }
 
     /// A mapping that an instruction can name with a 32-bit displacement.
     pub fn low(len: usize) -> io::Result<Self> {
-        Self::with_flags(len, libc::MAP_32BIT)
+        // As high as it can be, to leave room for a program that is linked at a fixed address.
+        Self::with_flags((0x7ff0_0000 - len) & !0xffff, len, libc::MAP_32BIT)
     }
 
-    fn with_flags(len: usize, flags: i32) -> io::Result<Self> {
+    fn with_flags(hint: usize, len: usize, flags: i32) -> io::Result<Self> {
         let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new anonymous mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe {
-            libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
-        };
+        // SAFETY: a new anonymous mapping without `MAP_FIXED` disturbs nothing.
+        let start = unsafe { libc::mmap(hint as _, len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
