@@ -14,4 +14,9 @@ int main(void) {
     EXPECT(sigismember(&pending, SIGSEGV));
     mask_signal(SIG_UNBLOCK, SIGSEGV);
     puts("unblocked");
+
+    mask_signal(SIG_BLOCK, SIGBUS);
+    raise(SIGBUS);
+    sigset_t wanted = only(SIGBUS);
+    EXPECT(sigtimedwait(&wanted, NULL, &(struct timespec){1, 0}) == SIGBUS);
 }

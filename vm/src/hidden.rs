@@ -2,7 +2,11 @@
 //!
 //! Invariant: the guest cannot see, close or replace one, and no program that runs natively inherits one.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,6 +19,7 @@ use crate::with_spare_descriptors;
 
 /// High enough to be out of the way, and low enough not to make the kernel's table large.
 const HIDING_PLACE: u64 = 1000;
+const USUAL_LIMIT: u64 = 1024;
 
 /// Negative once it is closed.
 pub(crate) struct Hidden(AtomicI32);
@@ -22,6 +27,13 @@ pub(crate) struct Hidden(AtomicI32);
 impl Hidden {
     pub fn copy_of(descriptor: i32) -> Option<Arc<Self>> {
         hide(descriptor).map(Self::adopt)
+    }
+
+    /// A handle that only names the file.
+    pub fn on(path: &Path) -> Option<Arc<Self>> {
+        let file =
+            with_spare_descriptors(|| File::options().read(true).custom_flags(libc::O_PATH).open(path));
+        Self::copy_of(file.ok()?.as_raw_fd())
     }
 
     pub fn adopt(descriptor: i32) -> Arc<Self> {
@@ -61,8 +73,11 @@ impl Hidden {
 fn hide(descriptor: i32) -> Option<i32> {
     let duplicate =
         |from: u64| call(Sysno::fcntl, [descriptor as u64, libc::F_DUPFD_CLOEXEC as u64, from]).ok();
-    let highest = real_limit(libc::RLIMIT_NOFILE)[1].saturating_sub(1);
-    let copy = with_spare_descriptors(|| (3..=HIDING_PLACE.min(highest)).rev().take(64).find_map(duplicate));
+    let [soft, hard] = real_limit(libc::RLIMIT_NOFILE);
+    // Just past the usual soft limit, it does not even take one of the guest's descriptors.
+    let place = if soft <= USUAL_LIMIT { soft.max(HIDING_PLACE) } else { HIDING_PLACE };
+    let copy =
+        with_spare_descriptors(|| (3..=place.min(hard.saturating_sub(1))).rev().take(64).find_map(duplicate));
     copy.map(|copy| copy as i32)
 }
 

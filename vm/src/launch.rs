@@ -71,6 +71,8 @@ pub struct Launch {
     pub perf_map: bool,
     limits: Limits,
     kept: Vec<Arc<Hidden>>,
+    /// What the engine before us left open only until the program is loaded.
+    spent: Vec<Arc<Hidden>>,
     filters: Vec<Arc<Filter>>,
 }
 
@@ -88,6 +90,7 @@ impl Launch {
             perf_map: false,
             limits,
             kept: Vec::new(),
+            spent: Vec::new(),
             filters: Vec::new(),
         }
     }
@@ -133,6 +136,7 @@ impl Handover {
         schedule: Schedule,
         process: &Process,
         filters: &[Arc<Filter>],
+        carried: Option<&Arc<Hidden>>,
         tool: OsString,
         [name, path]: [&Path; 2],
         args: Vec<OsString>,
@@ -144,7 +148,9 @@ impl Handover {
         let mut numbers = vec![schedule as u64, descriptor as u64, terminal.into()];
         numbers.extend(lock(&process.limits).as_flattened());
         let kept: Vec<_> = lock(&process.kept).iter().map(|file| file.number() as u64).collect();
-        let lists = [&numbers[..], &kept].into_iter().chain(filters.iter().map(|filter| filter.words()));
+        let spent: Vec<_> = process.program.iter().chain(carried).map(|file| file.number() as u64).collect();
+        let lists =
+            [&numbers[..], &kept, &spent].into_iter().chain(filters.iter().map(|filter| filter.words()));
         let text =
             |list: &[u64]| list.iter().map(|number| format!("{number:x}")).collect::<Vec<_>>().join(",");
         let state = lists.map(text).collect::<Vec<_>>().join(";");
@@ -160,7 +166,8 @@ impl Handover {
             .split(';')
             .map(|list| list.split(',').map_while(|number| u64::from_str_radix(number, 16).ok()).collect());
         let numbers: Vec<u64> = lists.next().unwrap_or_default();
-        let kept: Vec<u64> = lists.next().unwrap_or_default();
+        let adopt = |list: Vec<u64>| list.into_iter().map(|number| Hidden::adopt(number as i32)).collect();
+        let [kept, spent] = [(); 2].map(|()| lists.next().map(adopt).unwrap_or_default());
         let [schedule, descriptor, terminal, limits @ ..] = &numbers[..] else {
             return Err(LaunchError::Handover);
         };
@@ -175,7 +182,8 @@ impl Handover {
                 .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
             perf_map: false,
             limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
-            kept: kept.into_iter().map(|number| Hidden::adopt(number as i32)).collect(),
+            kept,
+            spent,
             filters: lists
                 .map(|words| Filter::new(words).map(Arc::new))
                 .collect::<Option<_>>()
@@ -209,8 +217,11 @@ fn start<T: Tool>(
     }
     let (shadow, handler_stack) = (ShadowStack::new()?, HandlerStack::new()?);
     let arena = Arena::new(launch.perf_map)?;
+    let binary = launch.program.binary().to_owned();
     // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
     let image = unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }?;
+    let program = Hidden::on(&binary);
+    launch.spent.iter().for_each(|file| file.close());
     let cache = arena.start()..arena.end();
     let stack_bottom = top.page_up() - real_limit(libc::RLIMIT_STACK)[0].min(LARGEST_STACK) / PAGE * PAGE;
     let engine = Engine::new(
@@ -228,7 +239,7 @@ fn start<T: Tool>(
     let actions = Actions::inherit();
     signal::host::restore_mask();
 
-    let process = Process::new(actions, launch.limits, launch.standard_error);
+    let process = Process { program, ..Process::new(actions, launch.limits, launch.standard_error) };
     // SAFETY: this is the main thread's one `Vcpu`.
     let mut vcpu = unsafe { Vcpu::new(engine, Arc::new(process), ThreadId(1), Arc::default(), shadow) };
     (vcpu.pc, vcpu.cpu.gpr[RSP], vcpu.cpu.rflags) = (image.entry, image.stack_pointer.0, 0x202);

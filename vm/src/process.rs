@@ -24,6 +24,8 @@ pub(crate) struct Process {
     pub actions: Mutex<Actions>,
     pub limits: Mutex<Limits>,
     pub standard_error: Option<Arc<StandardError>>,
+    /// The program's file, which may since have lost its name.
+    pub program: Option<Arc<Hidden>>,
     /// Files that the tool has asked us to keep open, in children too.
     pub kept: Mutex<Vec<Arc<Hidden>>>,
     /// The seccomp filters of every thread.
@@ -38,6 +40,7 @@ impl Process {
             actions: Mutex::new(actions),
             limits: Mutex::new(limits),
             standard_error,
+            program: None,
             kept: Mutex::default(),
             filters: Mutex::default(),
             traced: AtomicBool::new(false),
@@ -47,6 +50,7 @@ impl Process {
     pub fn for_child(&self) -> Self {
         let (actions, limits) = (lock(&self.actions).clone(), *lock(&self.limits));
         Self {
+            program: self.program.as_ref().map(|file| file.for_child()),
             kept: Mutex::new(lock(&self.kept).iter().map(|file| file.for_child()).collect()),
             filters: Mutex::new(lock(&self.filters).clone()),
             ..Self::new(actions, limits, None)
@@ -54,11 +58,15 @@ impl Process {
     }
 
     /// The descriptors that the guest must not see, in order.
-    pub fn hidden(&self) -> SmallVec<[Arc<Hidden>; 3]> {
+    pub fn hidden(&self) -> SmallVec<[Arc<Hidden>; 4]> {
         let standard_error = self.standard_error.iter().map(|stream| &stream.descriptor);
         let kept = lock(&self.kept);
-        let mut all: SmallVec<_> =
-            standard_error.chain(&*kept).filter(|file| file.number() >= 0).cloned().collect();
+        let mut all: SmallVec<_> = standard_error
+            .chain(&self.program)
+            .chain(&*kept)
+            .filter(|file| file.number() >= 0)
+            .cloned()
+            .collect();
         all.sort_unstable_by_key(|file: &Arc<Hidden>| file.number());
         all
     }

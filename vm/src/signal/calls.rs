@@ -84,6 +84,17 @@ impl<T: Tool> Thread<T> {
         Ok(0)
     }
 
+    /// `rt_sigtimedwait`, if it asks for such a signal.
+    pub fn take_held_signal(&self, [set, info, ..]: [u64; 6]) -> Option<SysResult> {
+        let wanted = mailbox().held.load(Relaxed) & memory::read_u64(GuestAddr(set)).ok()?;
+        let signal = SIGNALS.into_iter().find(|&signal| wanted & bit(signal) != 0)?;
+        mailbox().held.fetch_and(!bit(signal), Relaxed);
+        // Who sent it is forgotten, so it reads as `SI_USER` from nobody.
+        let mut words = [0; 16];
+        words[0] = signal as u64;
+        Some(write_optional(info, words).map(|_| signal as u64))
+    }
+
     pub fn sigaltstack(&mut self, [new, old, ..]: [u64; 6]) -> SysResult {
         let sp = self.vcpu.sp();
         let before = self.vcpu.alternate_stack.describe(sp);

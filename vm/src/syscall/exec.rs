@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use syscalls::{Errno, Sysno};
@@ -11,6 +12,7 @@ use super::identity::names_own_executable;
 use super::mappings::path_of;
 use super::seccomp;
 use crate::cpu::mailbox;
+use crate::hidden::Hidden;
 use crate::host::call::{RESTART, SysResult, address, call};
 use crate::host::thread::die_with_parent;
 use crate::launch::{Handover, internal_error};
@@ -47,6 +49,15 @@ fn apply(limits: Limits) {
     }
 }
 
+/// Closed again if the `exec` fails.
+struct Carried(Arc<Hidden>);
+
+impl Drop for Carried {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 /// A command line in the form that the kernel takes.
 pub(crate) struct CommandLine {
     strings: Vec<CString>,
@@ -66,7 +77,7 @@ impl CommandLine {
 impl<T: Tool> Thread<T> {
     pub(super) fn exec(&mut self, folder: i32, [name, argv, envp]: [u64; 3], flags: i32) -> SysResult {
         let name = PathBuf::from(memory::read_string(GuestAddr(name), libc::PATH_MAX as u64)?);
-        let path = self.resolve(folder, &name, flags)?;
+        let (path, carried) = self.resolve(folder, &name, flags)?;
         let name = if name.as_os_str().is_empty() { path.clone() } else { name };
         let args = read_arguments(GuestAddr(argv))?;
         let state = match with_spare_descriptors(|| Program::at(&path, args.clone())) {
@@ -84,6 +95,7 @@ impl<T: Tool> Thread<T> {
                     schedule,
                     &self.vcpu.process,
                     &self.filters(),
+                    carried.as_ref().map(|copy| &copy.0),
                     state,
                     [&name, &path],
                     args,
@@ -98,6 +110,7 @@ impl<T: Tool> Thread<T> {
         // What a `vfork` child allocates stays in its parent, which must be able to free it.
         drop((name, path));
         self.vcpu.command_line = Some(command);
+        carried.iter().for_each(|copy| copy.0.keep_across_exec(!natively));
         if self.vcpu.borrowed {
             self.replace_process(envp, natively)
         } else {
@@ -110,9 +123,10 @@ impl<T: Tool> Thread<T> {
         !self.vcpu.process.traced.load(Relaxed) && Path::new(ENGINE).exists()
     }
 
-    fn resolve(&self, folder: i32, name: &Path, flags: i32) -> Result<PathBuf, Errno> {
+    /// A path for the next engine, and a descriptor that has to stay open for the path to work.
+    fn resolve(&self, folder: i32, name: &Path, flags: i32) -> Result<(PathBuf, Option<Carried>), Errno> {
         if names_own_executable(name.as_os_str().as_bytes()) {
-            return Ok(self.vcpu.engine.executable.clone());
+            return Ok((self.way_to_executable(), None));
         }
         if name.as_os_str().is_empty() && flags & libc::AT_EMPTY_PATH == 0 {
             return Err(Errno::ENOENT);
@@ -121,16 +135,14 @@ impl<T: Tool> Thread<T> {
             ["/proc/self/fd", "/dev/fd"].iter().find_map(|folder| name.strip_prefix(folder).ok());
         let (folder, name) = match own_descriptor.and_then(|number| number.to_str()?.parse().ok()) {
             Some(descriptor) => (descriptor, Path::new("")),
-            None if folder == libc::AT_FDCWD || name.is_absolute() => return Ok(name.to_owned()),
+            None if folder == libc::AT_FDCWD || name.is_absolute() => return Ok((name.to_owned(), None)),
             None => (folder, name),
         };
-        call(Sysno::fcntl, [folder as u64, libc::F_GETFD as u64])?;
-        let base = path_of(folder);
-        if base.starts_with("/proc") {
-            // The file has no other name, so the next engine needs the descriptor.
-            call(Sysno::fcntl, [folder as u64, libc::F_SETFD as u64, 0])?;
-        }
-        Ok(if name.as_os_str().is_empty() { base } else { base.join(name) })
+        let closes_on_exec = call(Sysno::fcntl, [folder as u64, libc::F_GETFD as u64])? != 0;
+        let has_no_name = path_of(folder).starts_with("/proc");
+        let carried = if closes_on_exec && has_no_name { Hidden::copy_of(folder).map(Carried) } else { None };
+        let base = path_of(carried.as_ref().map_or(folder, |copy| copy.0.number()));
+        Ok((if name.as_os_str().is_empty() { base } else { base.join(name) }, carried))
     }
 
     /// Returns only if the kernel refuses.

@@ -1,10 +1,12 @@
 //! Makes `/proc/self/exe` the guest's program, not the engine.
 
 use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
 use syscalls::{Errno, Sysno};
 
+use super::mappings::path_of;
 use crate::host::call::{SysResult, gettid};
 use crate::thread::Thread;
 use crate::tool::SystemCall;
@@ -35,6 +37,12 @@ fn path_argument(name: Sysno, args: &[u64; 6]) -> Option<usize> {
 }
 
 impl<T: Tool> Thread<T> {
+    /// A path that leads to the program's file, even if that has been renamed or removed.
+    pub(super) fn way_to_executable(&self) -> PathBuf {
+        let by_descriptor = self.vcpu.process.program.as_ref().map(|file| path_of(file.number()));
+        by_descriptor.filter(|path| path.exists()).unwrap_or_else(|| self.vcpu.engine.executable.clone())
+    }
+
     pub(super) fn with_own_identity(&mut self, call: &SystemCall, name: Sysno) -> SysResult {
         let mut args = call.args;
         let is_own = |&position: &usize| {
@@ -58,7 +66,8 @@ impl<T: Tool> Thread<T> {
             memory::write(GuestAddr(args[position + 1]), fitting)?;
             return Ok(fitting.len() as u64);
         }
-        let executable = CString::new(executable).map_err(|_| Errno::ENOENT)?;
+        let executable =
+            CString::new(self.way_to_executable().into_os_string().into_vec()).map_err(|_| Errno::ENOENT)?;
         args[position] = executable.as_ptr() as u64;
         self.pass_on(call, args)
     }

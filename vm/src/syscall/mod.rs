@@ -133,6 +133,7 @@ impl<T: Tool> Thread<T> {
             arch_prctl => self.arch_prctl(args),
             rt_sigaction => self.sigaction(args),
             rt_sigprocmask => self.sigprocmask(args),
+            rt_sigtimedwait => self.take_held_signal(args).unwrap_or_else(|| self.pass_on(call, args)),
             rt_sigpending => self.sigpending(args),
             sigaltstack => self.sigaltstack(args),
             getrlimit => self.resource_limit(call, args[0], 0, args[1]),
