@@ -17,7 +17,7 @@ pub(crate) fn race_kind(kind: AccessKind) -> Kind {
 const WIDEST: u64 = 16;
 
 impl Event<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub fn instruction(&mut self, access: Access, class: Class) {
         let races = &self.detector.races;
         match class {
@@ -38,8 +38,15 @@ impl Event<'_, '_> {
         self.checked(access, Class::Plain);
     }
 
-    #[inline]
+    #[inline(always)]
     fn checked(&mut self, access: Access, class: Class) {
+        self.check_range(access.kind, access.address, access.size, class);
+    }
+
+    /// Takes an access's parts, which pass in registers.
+    #[inline(never)]
+    fn check_range(&mut self, kind: Kind, address: u64, size: u64, class: Class) {
+        let access = Access { kind, address, size };
         let guest = &mut *self.guest;
         let outcome =
             self.detector.races.access(&mut self.thread.race, access, || race::Context(guest.stack().0));

@@ -24,7 +24,7 @@ pub(crate) struct Atomic {
 }
 
 impl Event<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub fn atomic(&mut self, access: Access, class: Class) {
         let detector = self.detector;
         let (races, context) = (&detector.races, self.context());
@@ -65,7 +65,7 @@ impl Event<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, atomic: &mut Atomic, kind: Kind, context: race::Context) {
         self.detector.races.record_atomic(&self.thread.race, &mut atomic.history, kind, context);
         if kind == Kind::Write {

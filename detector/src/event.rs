@@ -17,7 +17,7 @@ pub(crate) struct Event<'a, 'g> {
 }
 
 impl Detector {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle<R>(
         &self,
         thread: &mut Thread,
@@ -43,17 +43,17 @@ impl Detector {
 }
 
 impl Event<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub fn context(&mut self) -> Context {
         Context(self.guest.stack().0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, clock: &mut Clock) {
         self.detector.races.release(&mut self.thread.race, clock);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&mut self, clock: &Clock) {
         self.thread.race.acquire(clock);
     }

@@ -75,7 +75,7 @@ impl Detector {
             threads: Mutex::default(),
             large_blocks: Mutex::default(),
             arenas: Mutex::default(),
-            objects: Objects::default(),
+            objects: Objects::new()?,
             annotations: annotations::Annotations::default(),
             order: sync::LockOrder::default(),
             rust_code: Mutex::default(),

@@ -196,7 +196,7 @@ impl Tool for Detector {
         Ok(Some(checks.routines[race_kind(kind) as usize][Width::of(size) as usize]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn access(&self, thread: &mut Thread, access: Access, guest: &mut Guest) {
         let Access { kind, address, size, tag } = access;
         let access = race::Access { kind: race_kind(kind), address: address.0, size };
@@ -220,12 +220,12 @@ impl Tool for Detector {
         lock(&self.modules).function_at(pc)?.hook(self.is_threaded())
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&self, thread: &mut Thread, call: &mut Call, guest: &mut Guest) {
         self.handle(thread, guest, |event| event.enter(call));
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, thread: &mut Thread, call: &Call, result: Option<u64>, guest: &mut Guest) {
         self.handle(thread, guest, |event| event.leave(call, result));
     }

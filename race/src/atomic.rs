@@ -19,7 +19,7 @@ fn kind_of(record: Record) -> Kind {
 }
 
 impl Races {
-    #[inline]
+    #[inline(always)]
     pub fn record_atomic(&self, thread: &Thread, history: &mut AtomicHistory, kind: Kind, context: Context) {
         let generation = self.generation.load(std::sync::atomic::Ordering::Relaxed);
         if std::mem::replace(&mut history.generation, generation) != generation {
@@ -27,8 +27,17 @@ impl Races {
         }
         if !thread.ignores(kind) {
             let weaker = |record: Record| kind == Kind::Write || kind_of(record) == Kind::Read;
-            history.records.retain(|record| !(weaker(*record) && thread.knows(record.epoch())));
-            history.records.push(Record::new(thread.epoch, 0, context).with_more(kind == Kind::Write));
+            let new = Record::new(thread.epoch, 0, context).with_more(kind == Kind::Write);
+            let (records, mut kept) = (&mut history.records[..], 0);
+            for index in 0..records.len() {
+                records[kept] = records[index];
+                kept += usize::from(!(weaker(records[index]) && thread.knows(records[index].epoch())));
+            }
+            match records.get_mut(kept) {
+                Some(free) => *free = new,
+                None => history.records.push(new),
+            }
+            history.records.truncate(kept + 1);
         }
     }
 

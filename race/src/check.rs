@@ -77,7 +77,7 @@ pub(crate) type Records = SmallVec<[Record; 16]>;
 
 impl Races {
     /// `context` is asked only if the access has to be recorded.
-    #[inline]
+    #[inline(always)]
     pub fn access(
         &self,
         thread: &mut Thread,
@@ -101,12 +101,17 @@ impl Races {
                 if template == Record::EMPTY {
                     template = Record::new(epoch, 0, context());
                 }
-                let other = cell.first(kind.other());
-                let plain = !own.more() && !other.more() && own.bytes() & !bytes == 0;
-                if plain && thread.knows(own.epoch()) && thread.knows(other.epoch()) {
-                    cell.set_first(kind, template.with(bytes));
+                let (other, new, left) = (cell.first(kind.other()), template.with(bytes), own.without(bytes));
+                let plain =
+                    !own.more() && !other.more() && thread.knows(own.epoch()) && thread.knows(other.epoch());
+                if plain && left.bytes() == 0 {
+                    cell.set_first(kind, new);
+                } else if plain && own.epoch() != epoch {
+                    cell.set_pair(kind, [new, left]);
+                } else if plain && !own_stack {
+                    cell.set_first(kind, own.with(bytes));
                 } else {
-                    self.update(thread, cell, kind, template.with(bytes), own_stack, &mut outcome);
+                    self.update(thread, cell, kind, new, own_stack, &mut outcome);
                 }
             }
         }

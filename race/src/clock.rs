@@ -16,6 +16,14 @@ impl Clock {
         self.entries.clear();
     }
 
+    #[inline(never)]
+    pub(crate) fn make_room(&mut self, generation: u32, groups: usize) {
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.clear();
+        }
+        self.entries.resize(self.entries.len().max(groups), [0; LANES]);
+    }
+
     /// Adds what `other` has. Whichever is from before a reset counts as empty.
     pub fn join(&mut self, other: &Self) {
         if other.generation > self.generation {

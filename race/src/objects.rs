@@ -3,72 +3,63 @@
 //! Invariant: entries are never freed, only reused, so a search takes no lock. One that a change
 //! overtakes can miss, and is then made again under the lock.
 
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 
-use crate::shadow::{Chunk, HAS_OBJECTS, SPAN};
-use crate::{Races, lock};
+use crate::Races;
+use crate::mapping::Slab;
+use crate::shadow::{HAS_OBJECTS, SPAN};
 
-const FIRST_SLAB: u32 = 64;
+const MOST_OBJECTS: usize = 1 << 29;
 /// A granule has at most one object for each of its bytes.
 const LONGEST_CHAIN: usize = 8;
+
+/// Held for a few instructions, so unlocking should cost no atomic instruction of its own.
+type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
 struct Entry<T> {
     address: AtomicU64,
     /// The next object of the same granule, or zero.
     next: AtomicU32,
-    value: Mutex<Option<T>>,
-}
-
-#[derive(Default)]
-struct Spare {
-    freed: Vec<u32>,
-    made: u32,
+    value: BriefLock<Option<T>>,
 }
 
 pub struct Objects<T> {
-    /// Each twice the size of the one before. Entries are numbered from [`FIRST_SLAB`].
-    slabs: [OnceLock<Box<[Entry<T>]>>; 26],
-    spare: Mutex<Spare>,
-}
-
-impl<T> Default for Objects<T> {
-    fn default() -> Self {
-        Self { slabs: std::array::from_fn(|_| OnceLock::new()), spare: Mutex::default() }
-    }
+    /// Numbered from one.
+    entries: Slab<Entry<T>>,
+    /// The lock is held over every change to a chain.
+    freed: BriefLock<Vec<u32>>,
 }
 
 impl<T> Objects<T> {
-    #[inline]
-    fn entry(&self, number: u32) -> &Entry<T> {
-        let size = 1 << number.ilog2();
-        let empty =
-            |_| Entry { address: AtomicU64::new(0), next: AtomicU32::new(0), value: Mutex::new(None) };
-        let slab =
-            self.slabs[(size / FIRST_SLAB).ilog2() as usize].get_or_init(|| (0..size).map(empty).collect());
-        &slab[(number - size) as usize]
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { entries: Slab::new(MOST_OBJECTS)?, freed: BriefLock::new(Vec::new()) })
     }
 
-    #[inline]
-    fn chain<'a>(&'a self, head: &'a AtomicU32) -> impl Iterator<Item = &'a Entry<T>> {
-        let follow = move |link: &AtomicU32| {
-            Some(link.load(Acquire)).filter(|&next| next != 0).map(|next| self.entry(next))
-        };
-        std::iter::successors(follow(head), move |entry| follow(&entry.next)).take(LONGEST_CHAIN)
+    #[inline(always)]
+    fn entry(&self, number: u32) -> Option<&Entry<T>> {
+        self.entries.get(number.wrapping_sub(1) as usize)
+    }
+
+    #[inline(always)]
+    fn chain(&self, head: &AtomicU32) -> impl Iterator<Item = &Entry<T>> + use<'_, T> {
+        let mut next = head.load(Acquire);
+        (0..LONGEST_CHAIN)
+            .map_while(move |_| self.entry(next).inspect(|entry| next = entry.next.load(Acquire)))
     }
 
     /// Runs `work` on the object at `address`, which it may make or replace. `None` if there can be no
     /// object at that address.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, races: &Races, address: u64, work: impl FnOnce(&mut Option<T>) -> R) -> Option<R> {
         let chunk = races.shadow.chunk(address)?;
         let at_address = |entry: &&Entry<T>| entry.address.load(Relaxed) == address;
         let mut found = self.chain(chunk.objects(address)).find(at_address);
         loop {
-            let entry = found.take().unwrap_or_else(|| self.find_or_add(chunk, address));
-            let mut value = lock(&entry.value);
+            let entry = found.take().or_else(|| self.find_or_add(races, address))?;
+            let mut value = entry.value.lock();
             if at_address(&entry) {
                 return Some(work(&mut value));
             }
@@ -76,19 +67,19 @@ impl<T> Objects<T> {
     }
 
     #[inline(never)]
-    fn find_or_add<'a>(&'a self, chunk: &'a Chunk, address: u64) -> &'a Entry<T> {
-        let (mut spare, head) = (lock(&self.spare), chunk.objects(address));
-        self.chain(head).find(|entry| entry.address.load(Relaxed) == address).unwrap_or_else(|| {
-            let number = spare.freed.pop().unwrap_or_else(|| {
-                spare.made += 1;
-                FIRST_SLAB + spare.made - 1
-            });
-            let entry = self.entry(number);
+    fn find_or_add(&self, races: &Races, address: u64) -> Option<&Entry<T>> {
+        let chunk = races.shadow.chunk(address)?;
+        let (mut freed, head) = (self.freed.lock(), chunk.objects(address));
+        self.chain(head).find(|entry| entry.address.load(Relaxed) == address).or_else(|| {
+            let blank =
+                || Entry { address: AtomicU64::new(0), next: AtomicU32::new(0), value: BriefLock::new(None) };
+            let number = freed.pop().or_else(|| Some(self.entries.push(blank())? as u32 + 1))?;
+            let entry = self.entry(number)?;
             entry.address.store(address, Relaxed);
             entry.next.store(head.load(Relaxed), Relaxed);
             head.store(number, Release);
             chunk.raise_flag(address, HAS_OBJECTS);
-            entry
+            Some(entry)
         })
     }
 
@@ -99,7 +90,7 @@ impl<T> Objects<T> {
             for granule in chunk.flagged(piece, HAS_OBJECTS).flat_map(granules) {
                 for entry in self.chain(chunk.objects(granule)) {
                     if range.contains(&entry.address.load(Relaxed))
-                        && let Some(value) = &mut *lock(&entry.value)
+                        && let Some(value) = &mut *entry.value.lock()
                     {
                         visit(entry.address.load(Relaxed), value);
                     }
@@ -129,14 +120,14 @@ impl<T> Objects<T> {
 
     #[inline(never)]
     fn unlink(&self, head: &AtomicU32, range: &Range<u64>) -> Option<(u64, Option<T>)> {
-        let (mut spare, mut link) = (lock(&self.spare), head);
+        let (mut freed, mut link) = (self.freed.lock(), head);
         loop {
-            let number = Some(link.load(Relaxed)).filter(|&number| number != 0)?;
-            let entry = self.entry(number);
+            let number = link.load(Relaxed);
+            let entry = self.entry(number)?;
             if range.contains(&entry.address.load(Relaxed)) {
-                let mut value = lock(&entry.value);
+                let mut value = entry.value.lock();
                 link.store(entry.next.load(Relaxed), Release);
-                spare.freed.push(number);
+                freed.push(number);
                 return Some((entry.address.swap(u64::MAX, Relaxed), value.take()));
             }
             link = &entry.next;

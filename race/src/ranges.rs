@@ -35,7 +35,7 @@ impl Races {
     }
 
     #[inline(never)]
-    fn forget_large(&self, chunk: &Chunk, range: Range<u64>) {
+    fn forget_large(&self, chunk: Chunk, range: Range<u64>) {
         let (spans, edges) = split(&range);
         edges.into_iter().for_each(|edge| self.empty(chunk, edge));
         if range.end - range.start >= HUGE {
@@ -70,7 +70,7 @@ impl Races {
     }
 
     #[inline]
-    fn empty(&self, chunk: &Chunk, range: Range<u64>) {
+    fn empty(&self, chunk: Chunk, range: Range<u64>) {
         if range.is_empty() {
             return;
         }
@@ -116,7 +116,7 @@ impl Races {
     fn poison(
         &self,
         thread: &Thread,
-        chunk: &Chunk,
+        chunk: Chunk,
         range: Range<u64>,
         context: Context,
         outcome: &mut Outcome,
@@ -154,7 +154,7 @@ impl Races {
     }
 
     /// Whether [`Races::touch_object`] is sure to find nothing and change nothing.
-    #[inline]
+    #[inline(always)]
     pub fn is_settled(&self, access: Access) -> bool {
         let within = access.address % 8 + access.size <= 8;
         let Some(cell) = self.shadow.existing_cell(access.address).filter(|_| within) else { return false };

@@ -95,22 +95,16 @@ impl Sets {
         let old = self.next.load(Relaxed) / SPACE * SPACE;
         let (new, mut scanned) = (SPACE - old, 0);
         self.begin_at(new);
-        for (chunk, _) in shadow.all() {
-            chunk.retain_spans_with_sets(|cells| {
-                let mut any = false;
-                for cell in cells {
-                    for kind in [Kind::Read, Kind::Write] {
-                        let [first, second] = cell.pair(kind);
-                        if second.is(Special::Set) {
-                            cell.set_pair(kind, [first, self.forward(second)]);
-                            any = true;
-                        }
-                    }
-                    scanned += 1;
+        shadow.each_cell_with_sets(|cell| {
+            scanned += 1;
+            [Kind::Read, Kind::Write].into_iter().fold(false, |any, kind| {
+                let [first, second] = cell.pair(kind);
+                if second.is(Special::Set) {
+                    cell.set_pair(kind, [first, self.forward(second)]);
                 }
-                any
-            });
-        }
+                any | second.is(Special::Set)
+            })
+        });
         // The next collection waits until it can be paid for by the sets made meanwhile.
         let live = self.next.load(Relaxed) - new;
         let next = live + self.least_words.max(live).max(scanned);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::clock::Clock;
-use crate::mapping::{LANES, Mapping, raise_own, raise_to};
+use crate::mapping::{LANES, Mapping, raise_entry, raise_own, raise_to};
 use crate::record::{Context, Epoch, Kind, Record, SLOTS};
 use crate::slots::{BLIND, Knowledge, Moment};
 use crate::{Races, lock};
@@ -103,13 +103,10 @@ impl Thread {
     }
 
     /// Adds what this thread knows to `clock`. [`Races::tick`] must follow before its next access.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&self, clock: &mut Clock) {
-        if std::mem::replace(&mut clock.generation, self.generation) != self.generation {
-            clock.clear();
-        }
-        if clock.entries.len() < self.groups {
-            clock.entries.resize(self.groups, [0; LANES]);
+        if clock.generation != self.generation || clock.entries.len() < self.groups {
+            clock.make_room(self.generation, self.groups);
         }
         raise_to(&mut clock.entries[..self.groups], self.memory.clock());
     }
@@ -120,11 +117,12 @@ impl Thread {
         Arc::new(clock)
     }
 
+    #[inline(always)]
     fn enter(&mut self, epoch: Epoch) {
         self.epoch = epoch;
         if epoch.slot() != BLIND {
             self.groups = self.groups.max(epoch.slot() / LANES + 1);
-            self.memory.clock()[epoch.slot()].store(epoch.0, Relaxed);
+            raise_entry(self.memory.clock(), epoch.slot(), epoch.0);
         }
     }
 

@@ -58,7 +58,7 @@ impl Guest<'_> {
     }
 
     /// A name for this place and the calls that led to it, which lasts as long as the process.
-    #[inline]
+    #[inline(always)]
     pub fn stack(&mut self) -> StackId {
         self.vcpu.shadow.context(self.vcpu.cpu, &self.vcpu.engine.contexts, self.site)
     }

@@ -46,7 +46,7 @@ impl<T: Tool> Thread<T> {
     }
 
     /// The tool, its state for this thread, and its view of an event at `site`.
-    #[inline]
+    #[inline(always)]
     pub fn event(&mut self, site: SiteId) -> (&'static T, &mut T::Thread, Guest<'_>) {
         (self.tool, &mut self.state, Guest { vcpu: &mut self.vcpu, site })
     }
@@ -56,7 +56,7 @@ impl<T: Tool> Thread<T> {
         self.vcpu.engine.sites.intern(Site::plain(self.vcpu.pc, self.vcpu.mode))
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&mut self, payload: Payload) {
         match payload.reason() {
             Reason::Access => self.access(payload.site()),
@@ -110,7 +110,7 @@ impl<T: Tool> Thread<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn access(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
         let kind = if site.role == Role::Write { AccessKind::Write } else { AccessKind::Read };
@@ -135,10 +135,11 @@ impl<T: Tool> Thread<T> {
         accesses.into_iter().for_each(|access| tool.access(state, access, &mut guest));
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_hook(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
-        let args = [RDI, RSI, RDX, RCX, 8, 9].map(|number| self.vcpu.cpu.gpr[number]);
+        let gpr = &self.vcpu.cpu.gpr;
+        let args = [gpr[RDI], gpr[RSI], gpr[RDX], gpr[RCX], gpr[8], gpr[9]];
         let mut call = Call { tag: site.tag, args, note: 0 };
         let (tool, state, mut guest) = self.event(id);
         tool.enter(state, &mut call, &mut guest);
@@ -148,7 +149,7 @@ impl<T: Tool> Thread<T> {
     }
 
     /// Handles the return of the innermost hooked function, if that is what this is.
-    #[inline]
+    #[inline(always)]
     fn leave_hook(&mut self) -> bool {
         let top = self.vcpu.frames()[0];
         let sp = self.vcpu.sp();

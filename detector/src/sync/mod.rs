@@ -82,7 +82,7 @@ impl Object {
 
 impl Event<'_, '_> {
     /// Runs `work` on the state of an object, which is `None` at first.
-    #[inline]
+    #[inline(always)]
     pub fn with_object<R>(
         &mut self,
         key: Key,

@@ -85,6 +85,7 @@ impl<'a> Granule<'a> {
         self.here(asm, At::OtherKind)?;
         asm.mov(rdx, self.first(self.kind.other()))?;
         unless_ordered(asm, edx, self.to(At::OtherUnordered))?;
+        self.supersede(asm, self.first(Kind::Read))?;
         self.here(asm, At::OtherSecond)?;
         asm.bt(rdx, MORE_BIT)?;
         asm.jc(self.to(At::OtherHasSecond))?;
@@ -120,6 +121,7 @@ impl<'a> Granule<'a> {
         asm.test(rdx, rbx)?;
         asm.jz(self.to(At::OwnKind))?;
         unless_ordered(asm, edx, self.rust)?;
+        self.supersede(asm, self.second(Kind::Read))?;
         asm.jmp(self.to(At::OwnKind))?;
 
         self.here(asm, At::OwnUnordered)?;
@@ -129,6 +131,23 @@ impl<'a> Granule<'a> {
         self.keep(asm)?;
         self.same_epoch(asm)?;
         self.has_second(asm)
+    }
+
+    /// A narrow write stands for the older read in `rdx`. Left in `place`, the reads of many epochs would
+    /// pile up in a buffer that is used again and again.
+    fn supersede(&self, asm: &mut CodeAssembler, place: AsmMemoryOperand) -> Emitted {
+        if self.kind == Kind::Read || self.width == Width::Eight {
+            return Ok(());
+        }
+        let kept = asm.create_label();
+        asm.test(rdx, rbx)?;
+        asm.jz(kept)?;
+        asm.cmp(edx, self.epoch())?;
+        asm.je(kept)?;
+        asm.or(rdx, rbx)?;
+        asm.xor(rdx, rbx)?;
+        asm.mov(place, rdx)?;
+        bind(asm, kept)
     }
 
     /// The first record still matters, and has to move to second place.

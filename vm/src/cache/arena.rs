@@ -104,7 +104,10 @@ impl Arena {
 
     /// Frees every block. No thread may be in one, or return to one.
     pub fn clear(&mut self) {
-        self.next = self.blocks;
+        // `perf` has one name for each address.
+        if !self.names_code || self.is_full() {
+            self.next = self.blocks;
+        }
     }
 
     /// Appends code so that its byte `aligned` starts a 16-byte unit. `patchable` lists, in order, the

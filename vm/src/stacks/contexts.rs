@@ -57,7 +57,7 @@ impl Contexts {
         &self.table.half_words()[(key.wrapping_mul(MULTIPLIER) >> (64 - BUCKET_BITS)) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, key: u64) -> Option<StackId> {
         let mut at = self.bucket(key).load(Acquire) as usize;
         while at != 0 {
@@ -70,7 +70,7 @@ impl Contexts {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn child(&self, parent: StackId, site: SiteId) -> StackId {
         let key = u64::from(parent.0) << 32 | u64::from(Payload::naming(site).0);
         self.find(key).unwrap_or_else(|| self.add(key, parent, site))

@@ -96,7 +96,7 @@ impl ShadowStack {
     }
 
     /// The context of `site`, reached through the calls on this stack.
-    #[inline]
+    #[inline(always)]
     pub fn context(&self, cpu: &mut Cpu, contexts: &Contexts, site: SiteId) -> StackId {
         let frames = self.frames(cpu);
         let named = frames.iter().position(|frame| frame.context != 0).unwrap_or(0);
