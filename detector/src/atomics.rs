@@ -26,43 +26,57 @@ pub(crate) struct Atomic {
 impl Event<'_, '_> {
     #[inline(always)]
     pub fn atomic(&mut self, access: Access, class: Class) {
-        let detector = self.detector;
-        let (races, context) = (&detector.races, self.context());
-        let loads = access.kind == Kind::Read || class == Class::Locked;
-        let (mut displaced, mut conflicts) = (None, None);
-        let look_around = detector.objects.with(races, access.address, |object| {
-            if !matches!(object, Some(Object::Atomic(_))) {
-                // Any other access shows that the memory has been put to a new use.
-                if loads && access.size == 4 && matches!(object, Some(Object::Lock(lock)) if lock.is_rust()) {
-                    return false;
+        self.atomic_at(access.kind, access.address, access.size, class);
+    }
+
+    /// Takes an access's parts, which pass in registers.
+    #[inline(never)]
+    fn atomic_at(&mut self, kind: Kind, address: u64, size: u64, class: Class) {
+        let (detector, access) = (self.detector, || Access { kind, address, size });
+        let loads = kind == Kind::Read || class == Class::Locked;
+        let (context, settled) = (self.context(), detector.races.is_settled(&self.thread.race, access()));
+        let done = detector.objects.with(
+            &detector.races,
+            address,
+            #[inline(always)]
+            |object| match object {
+                Some(Object::Atomic(atomic))
+                    if settled && !atomic.overlaps && u64::from(atomic.size) >= size =>
+                {
+                    if loads {
+                        self.thread.race.acquire(&atomic.clock);
+                    }
+                    self.complete(atomic, kind, context);
+                    true
                 }
-                displaced = object.replace(Object::Atomic(Atomic::default()));
-            }
-            let Some(Object::Atomic(atomic)) = object else { return false };
-            let look_around = atomic.overlaps || u64::from(atomic.size) < access.size;
+                // Any other access shows that the memory has been put to a new use.
+                Some(Object::Lock(lock)) => lock.is_rust() && loads && size == 4,
+                _ => false,
+            },
+        );
+        if done == Some(false) {
+            self.atomic_with_care(access(), class);
+        }
+        self.thread.latest_atomic = address;
+        if loads && detector.parallel {
+            self.thread.unacquired = Some(access());
+        }
+    }
+
+    /// Makes the object at an address an atomic one that is wide enough, and acquires it if asked.
+    fn claim(&mut self, access: Access, acquire: bool) {
+        let displaced = self.detector.objects.with(&self.detector.races, access.address, |object| {
+            let mut atomic = match object.take_if(|object| matches!(object, Object::Atomic(_))) {
+                Some(Object::Atomic(atomic)) => atomic,
+                _ => Atomic::default(),
+            };
             atomic.size = atomic.size.max(access.size as u8);
-            if loads {
+            if acquire {
                 self.thread.race.acquire(&atomic.clock);
             }
-            if !look_around && !races.is_settled(access) {
-                conflicts =
-                    Some(races.touch_object(&self.thread.race, access)).filter(|found| !found.is_clear());
-            }
-            if !look_around && conflicts.is_none() {
-                self.complete(atomic, access.kind, context);
-            }
-            look_around
+            object.replace(Object::Atomic(atomic))
         });
-        if let Some(object) = displaced {
-            self.object_died(object);
-        }
-        if look_around == Some(true) || conflicts.is_some() {
-            self.atomic_with_care(access, class, conflicts);
-        }
-        self.thread.latest_atomic = access.address;
-        if loads && detector.parallel {
-            self.thread.unacquired = Some(access);
-        }
+        displaced.flatten().into_iter().for_each(|object| self.object_died(object));
     }
 
     #[inline(always)]
@@ -75,11 +89,12 @@ impl Event<'_, '_> {
 
     /// The rest of an operation whose location is new, overlaps others, or has had plain accesses.
     #[inline(never)]
-    fn atomic_with_care(&mut self, access: Access, class: Class, found: Option<race::Outcome>) {
+    fn atomic_with_care(&mut self, access: Access, class: Class) {
         let (races, context) = (&self.detector.races, self.context());
         let loads = access.kind == Kind::Read || class == Class::Locked;
+        self.claim(access, loads);
         let overlaps = self.visit_neighbours(access, loads);
-        let outcome = found.unwrap_or_else(|| races.touch_object(&self.thread.race, access));
+        let outcome = races.touch_object(&self.thread.race, access);
         let (moves, plain): (Vec<_>, Vec<_>) = outcome.conflicts.into_iter().partition(|conflict| {
             let earlier = self.earlier_instruction(conflict).filter(|_| conflict.earlier != Earlier::Free);
             earlier.is_some_and(|(class, size)| class.may_be_atomic() && size <= 8)

@@ -25,7 +25,9 @@ impl Detector {
         work: impl FnOnce(&mut Event) -> R,
     ) -> R {
         let mut event = Event { detector: self, thread, guest };
-        event.finish_acquire();
+        if event.thread.unacquired.is_some() {
+            event.finish_acquire();
+        }
         if event.thread.in_annotated_barrier {
             event.leave_annotated_barrier();
         }

@@ -200,10 +200,15 @@ impl Tool for Detector {
     fn access(&self, thread: &mut Thread, access: Access, guest: &mut Guest) {
         let Access { kind, address, size, tag } = access;
         let access = race::Access { kind: race_kind(kind), address: address.0, size };
-        self.handle(thread, guest, |event| match WordChange::from_tag(tag) {
-            Some(change) => event.change_word(access, change),
-            None => event.instruction(access, Class::from_tag(tag)),
-        });
+        self.handle(
+            thread,
+            guest,
+            #[inline(always)]
+            |event| match WordChange::from_tag(tag) {
+                Some(change) => event.change_word(access, change),
+                None => event.instruction(access, Class::from_tag(tag)),
+            },
+        );
     }
 
     fn follows_abi(&self, pc: GuestAddr) -> bool {
@@ -217,17 +222,30 @@ impl Tool for Detector {
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {
-        lock(&self.modules).function_at(pc)?.hook(self.is_threaded())
+        let modules = lock(&self.modules);
+        let function = modules.function_at(pc)?;
+        let in_library = modules.at(pc).and_then(|module| module.symbols.as_ref()?.soname()).is_some();
+        function.hook(self.is_threaded(), in_library || modules.is_runtime(pc))
     }
 
     #[inline(always)]
     fn enter(&self, thread: &mut Thread, call: &mut Call, guest: &mut Guest) {
-        self.handle(thread, guest, |event| event.enter(call));
+        self.handle(
+            thread,
+            guest,
+            #[inline(always)]
+            |event| event.enter(call),
+        );
     }
 
     #[inline(always)]
     fn leave(&self, thread: &mut Thread, call: &Call, result: Option<u64>, guest: &mut Guest) {
-        self.handle(thread, guest, |event| event.leave(call, result));
+        self.handle(
+            thread,
+            guest,
+            #[inline(always)]
+            |event| event.leave(call, result),
+        );
     }
 
     fn before_syscall(&self, thread: &mut Thread, call: &SystemCall, guest: &mut Guest) {

@@ -144,7 +144,12 @@ impl Emitter {
     pub fn routine(&self, asm: &mut CodeAssembler, kind: Kind, width: Width, any: u64) -> Emitted {
         match width {
             Width::Any => self.looping(asm, kind),
+            Width::Eight => {
+                self.whole_granules(asm, kind, 1)?;
+                self.single(asm, kind, width, any)
+            }
             Width::Sixteen => {
+                self.whole_granules(asm, kind, 2)?;
                 asm.mov(r15d, width.size())?;
                 asm.jmp(any)
             }
@@ -166,6 +171,49 @@ impl Emitter {
         asm.mov(rax, r11)?;
         asm.and(rax, -8)?;
         asm.lea(r15, r15 + rax * 2)
+    }
+
+    /// The commonest case, with the fewest registers: an aligned access replaces records that are alone
+    /// in their cells, and ordered before it. Falls through for any other.
+    fn whole_granules(&self, asm: &mut CodeAssembler, kind: Kind, count: i32) -> Emitted {
+        let [mut restore, general] = std::array::from_fn(|_| asm.create_label());
+        let saved = &SAVED[..3];
+        asm.test(r11b, 7)?;
+        asm.jnz(general)?;
+        push_all(asm, saved)?;
+        if count > 1 {
+            asm.lea(eax, r11 + 8)?;
+            asm.test(eax, (1 << CHUNK_BITS) - 1)?;
+            asm.jz(restore)?;
+        }
+        self.find_cell(asm, kind, restore)?;
+        asm.mov(rcx, self.host.words[MEMORY])?;
+        for record in 0..count * 2 {
+            asm.mov(rdx, r15 + record * 8)?;
+            asm.bt(rdx, MORE_BIT)?;
+            asm.jc(restore)?;
+            granule::unless_ordered(asm, edx, restore)?;
+        }
+        self.context(asm, saved.len(), restore)?;
+        asm.mov(rdx, 0xffu64 << BYTES_SHIFT)?;
+        asm.or(rax, rdx)?;
+        for cell in 0..count {
+            asm.mov(r15 + (cell * 16 + position(kind) as i32 * 8), rax)?;
+        }
+        pop_all(asm, saved)?;
+        asm.ret()?;
+        asm.set_label(&mut restore)?;
+        pop_all(asm, saved)?;
+        granule::bind(asm, general)
+    }
+
+    /// Puts this access's record, without its bytes, in `rax`. Clobbers `rcx` and `rdx`.
+    fn context(&self, asm: &mut CodeAssembler, pushed: usize, unknown: CodeLabel) -> Emitted {
+        asm.mov(eax, rsp + (pushed as i32 + 1) * 8)?;
+        asm.call(self.host.context)?;
+        asm.shl(rax, CONTEXT_SHIFT)?;
+        asm.jz(unknown)?;
+        asm.or(rax, self.host.words[EPOCH])
     }
 
     fn single(&self, asm: &mut CodeAssembler, kind: Kind, width: Width, any: u64) -> Emitted {

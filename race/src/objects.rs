@@ -19,6 +19,8 @@ const LONGEST_CHAIN: usize = 8;
 /// Held for a few instructions, so unlocking should cost no atomic instruction of its own.
 type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
+/// A search reads the first two fields, which so share a cache line.
+#[repr(C, align(64))]
 struct Entry<T> {
     address: AtomicU64,
     /// The next object of the same granule, or zero.

@@ -155,7 +155,7 @@ impl Races {
 
     /// Whether [`Races::touch_object`] is sure to find nothing and change nothing.
     #[inline(always)]
-    pub fn is_settled(&self, access: Access) -> bool {
+    pub fn is_settled(&self, thread: &Thread, access: Access) -> bool {
         let within = access.address % 8 + access.size <= 8;
         let Some(cell) = self.shadow.existing_cell(access.address).filter(|_| within) else { return false };
         let bytes = bytes_within(cell.granule, access.address, access.end());
@@ -164,7 +164,7 @@ impl Races {
         let is_read = || cell.pair(Kind::Read).iter().any(|read| read.bytes() & bytes != 0);
         mark.is(Special::Mark)
             && mark.bytes() & bytes == bytes
-            && other.bytes() & bytes == 0
+            && (other.bytes() & bytes == 0 || access.kind == Kind::Read && thread.knows(other.epoch()))
             && (access.kind == Kind::Read || !is_read())
     }
 

@@ -165,6 +165,15 @@ pub fn tool_word(index: usize) -> AsmMemoryOperand {
 }
 
 impl Cpu {
+    /// A function's integer arguments.
+    #[inline(always)]
+    pub(crate) fn arguments(&self) -> [u64; 6] {
+        // SAFETY: an ordinary read. Volatile keeps the compiler from loading two at once, which is slow
+        // just after the gate has stored each alone.
+        let read = |number: usize| unsafe { (&raw const self.gpr[number]).read_volatile() };
+        [read(RDI), read(RSI), read(RDX), read(RCX), read(8), read(9)]
+    }
+
     /// Takes the flags that a program may set. Single-stepping would step through our own code.
     pub(crate) fn set_flags(&mut self, flags: u64) {
         const USER_FLAGS: u64 = 0x4_0cd5;

@@ -39,7 +39,7 @@ pub(crate) enum Reason {
     Link,
     /// Exit. Go on at `r15`, in the mode that the argument gives; also the end of a budget.
     Dispatch,
-    /// Exit. A `ret` did not match the top frame, or left a hooked function.
+    /// Exit. A `ret` did not match the top frame, or that frame's landing is gone.
     Return,
     /// Exit. The block at `r15` no longer matches the guest's code.
     Stale,
@@ -49,6 +49,8 @@ pub(crate) enum Reason {
     ClientRequest,
     /// Exit. The instruction at the site is carried out in Rust.
     Emulate,
+    /// Call, to go on at [`Cpu::next`]. A hooked function returns.
+    HookReturn,
     /// Exit, arranged by the host's signal handler.
     Fault,
 }
@@ -87,6 +89,7 @@ impl Payload {
             9 => Syscall,
             10 => ClientRequest,
             11 => Emulate,
+            12 => HookReturn,
             _ => Fault,
         }
     }
@@ -134,12 +137,20 @@ pub(crate) fn emit_call(
 
 pub(crate) struct Stubs {
     pub gate: CodeAddr,
+    /// For an access whose address is known: [`Cpu::gpr`] does not get the registers that Rust preserves.
+    pub access_gate: CodeAddr,
+    /// For a function's entry or return, where the ABI leaves only arguments and a result in registers
+    /// that Rust does not preserve.
+    pub function_gate: CodeAddr,
     /// Has a call prologue before it.
     pub exit: CodeAddr,
     /// A landing that fits no return address.
     pub wrong_return: CodeAddr,
-    /// Calls `r11` on the shadow stack, and exits with [`Reason::Return`] when that returns.
-    pub call_hooked: CodeAddr,
+    /// Calls `r11` on the shadow stack, and comes with [`Reason::HookReturn`] when that returns: by the
+    /// full gate, or by the function gate.
+    pub call_hooked: [CodeAddr; 2],
+    /// Exits with [`Reason::Return`].
+    pub stray_return: CodeAddr,
     /// Returns to `r15` through the top frame.
     pub return_again: CodeAddr,
     /// By mode, what the lookup table gives for an address that it lacks. Each has a call prologue.
@@ -155,8 +166,10 @@ const CALLEE_SAVED: [AsmRegister64; 6] = [rbx, rbp, r12, r13, r14, r15];
 
 impl Stubs {
     pub fn emit(arena: &mut Arena, contexts: &Contexts) -> Result<Self, IcedError> {
-        let gate = arena.add_routine("gate", emit_gate)?;
-        let exit_body = |asm: &mut CodeAssembler| {
+        let gate = arena.add_routine("gate", |asm| emit_gate(asm, &GUEST_REGISTERS))?;
+        let access_gate = arena.add_routine("access gate", |asm| emit_gate(asm, &CALLER_SAVED))?;
+        let function_gate = arena.add_routine("function gate", emit_function_gate)?;
+        let through = |asm: &mut CodeAssembler, gate: CodeAddr| {
             asm.mov(rsp, slot!(host_sp))?;
             asm.push(r11)?;
             asm.call(gate.0)?;
@@ -164,15 +177,22 @@ impl Stubs {
             asm.jmp(qword_ptr(slot!(next)))
         };
         // The frame stays on the shadow stack: `ret` moved only the hardware's pointer.
-        let exit_returning = |asm: &mut CodeAssembler| {
-            asm.mov(r11d, Payload::new(Reason::Return, 0).0)?;
-            exit_body(asm)
+        let landing = |asm: &mut CodeAssembler, reason, gate| {
+            asm.mov(r11d, Payload::new(reason, 0).0)?;
+            through(asm, gate)
         };
+        let mut call_hooked = |gate| {
+            arena.add_routine("hooked call", |asm| {
+                asm.call(r11)?;
+                landing(asm, Reason::HookReturn, gate)
+            })
+        };
+        let call_hooked = [call_hooked(gate)?, call_hooked(function_gate)?];
         let after_prologue = |start: CodeAddr| CodeAddr(start.0 + CALL_PROLOGUE);
         let exit = after_prologue(arena.add_routine("exit", |asm| {
             call_prologue(asm)?;
             asm.mov(r10, rsp)?;
-            exit_body(asm)
+            through(asm, gate)
         })?);
         let mut not_found = |mode: Mode| {
             let routine = arena.add_routine("lookup failed", |asm| {
@@ -186,10 +206,13 @@ impl Stubs {
             gate,
             exit,
             not_found: [not_found(Mode::Observed)?, not_found(Mode::Quiet)?],
-            wrong_return: arena.add_routine("wrong return", exit_returning)?,
-            call_hooked: arena.add_routine("hooked call", |asm| {
-                asm.call(r11)?;
-                exit_returning(asm)
+            access_gate,
+            function_gate,
+            call_hooked,
+            wrong_return: arena.add_routine("wrong return", |asm| landing(asm, Reason::Return, gate))?,
+            stray_return: arena.add_routine("stray return", |asm| {
+                asm.mov(r11d, Payload::new(Reason::Return, 0).0)?;
+                asm.jmp(exit.0)
             })?,
             return_again: arena.add_routine("return from hook", shadow_return)?,
             context: arena.add_routine("context", |asm| contexts.emit_current(asm))?,
@@ -198,7 +221,7 @@ impl Stubs {
                 asm.push(rax)?;
                 asm.mov(slot!(host_sp), rsp)?;
                 asm.mov(r15, slot!(own_address))?;
-                load_guest(asm)?;
+                load_guest(asm, &GUEST_REGISTERS)?;
                 asm.mov(rsp, r10)?;
                 asm.jmp(qword_ptr(slot!(next)))
             })?,
@@ -224,6 +247,7 @@ impl Stubs {
 }
 
 const GUEST_REGISTERS: [AsmRegister64; 12] = [rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r12, r13, r14];
+const CALLER_SAVED: [AsmRegister64; 7] = [rax, rcx, rdx, rsi, rdi, r8, r9];
 const XMM: [AsmRegisterXmm; 16] =
     [xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7, xmm8, xmm9, xmm10, xmm11, xmm12, xmm13, xmm14, xmm15];
 /// Flags that Rust cannot run under, and that `sahf` cannot restore: trap, direction, alignment check.
@@ -247,15 +271,9 @@ fn reset_flags(asm: &mut CodeAssembler) -> Result<(), IcedError> {
     asm.popfq()
 }
 
-fn emit_gate(asm: &mut CodeAssembler) -> Result<(), IcedError> {
+fn emit_gate(asm: &mut CodeAssembler, registers: &[AsmRegister64]) -> Result<(), IcedError> {
     let (mut awkward, mut ordinary) = (asm.create_label(), asm.create_label());
-    asm.mov(slot!(target), r15)?;
-    asm.mov(r15, slot!(own_address))?;
-    asm.mov(field(offset_of!(Cpu, address)), r11)?;
-    asm.mov(gpr(RSP), r10)?;
-    for register in GUEST_REGISTERS {
-        asm.mov(gpr(number(register)), register)?;
-    }
+    save_registers(asm, registers)?;
     for (index, register) in XMM.into_iter().enumerate() {
         asm.movaps(field(offset_of!(Cpu, xmm) + index * 16), register)?;
     }
@@ -265,10 +283,8 @@ fn emit_gate(asm: &mut CodeAssembler) -> Result<(), IcedError> {
     asm.test(eax, AWKWARD_FLAGS)?;
     asm.jnz(awkward)?;
     asm.set_label(&mut ordinary)?;
-    asm.mov(rdi, field(offset_of!(Cpu, thread)))?;
-    asm.mov(esi, rsp + 8)?;
-    asm.call(qword_ptr(field(offset_of!(Cpu, handler))))?;
-    load_guest(asm)?;
+    call_handler(asm)?;
+    load_guest(asm, registers)?;
     asm.ret()?;
     asm.set_label(&mut awkward)?;
     reset_flags(asm)?;
@@ -276,7 +292,7 @@ fn emit_gate(asm: &mut CodeAssembler) -> Result<(), IcedError> {
 }
 
 /// Loads everything from the [`Cpu`] at `r15`, with the guest's stack pointer in `r10`.
-fn load_guest(asm: &mut CodeAssembler) -> Result<(), IcedError> {
+fn load_guest(asm: &mut CodeAssembler, registers: &[AsmRegister64]) -> Result<(), IcedError> {
     const OVERFLOW_BIT: u32 = 11;
     let mut ordinary = asm.create_label();
     let mut loaded = asm.create_label();
@@ -298,10 +314,39 @@ fn load_guest(asm: &mut CodeAssembler) -> Result<(), IcedError> {
     asm.add(ecx, ecx)?;
     asm.sahf()?;
     asm.set_label(&mut loaded)?;
-    for register in GUEST_REGISTERS {
+    load_registers(asm, registers)
+}
+
+fn emit_function_gate(asm: &mut CodeAssembler) -> Result<(), IcedError> {
+    save_registers(asm, &CALLER_SAVED)?;
+    call_handler(asm)?;
+    load_registers(asm, &CALLER_SAVED)?;
+    asm.ret()
+}
+
+/// Leaves the address of the [`Cpu`] in `r15`.
+fn save_registers(asm: &mut CodeAssembler, registers: &[AsmRegister64]) -> Result<(), IcedError> {
+    asm.mov(slot!(target), r15)?;
+    asm.mov(r15, slot!(own_address))?;
+    asm.mov(field(offset_of!(Cpu, address)), r11)?;
+    asm.mov(gpr(RSP), r10)?;
+    for &register in registers {
+        asm.mov(gpr(number(register)), register)?;
+    }
+    Ok(())
+}
+
+fn load_registers(asm: &mut CodeAssembler, registers: &[AsmRegister64]) -> Result<(), IcedError> {
+    for &register in registers {
         asm.mov(register, gpr(number(register)))?;
     }
     asm.mov(r10, gpr(RSP))?;
     asm.mov(r11, field(offset_of!(Cpu, address)))?;
     asm.mov(r15, field(offset_of!(Cpu, target)))
+}
+
+fn call_handler(asm: &mut CodeAssembler) -> Result<(), IcedError> {
+    asm.mov(rdi, field(offset_of!(Cpu, thread)))?;
+    asm.mov(esi, rsp + 8)?;
+    asm.call(qword_ptr(field(offset_of!(Cpu, handler))))
 }

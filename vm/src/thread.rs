@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iced_x86::Mnemonic;
 
-use crate::cpu::{self, RAX, RCX, RDI, RDX, RSI, RSP};
+use crate::cpu::{self, RAX, RDX, RSP};
 use crate::engine::Miss;
 use crate::gate::{Payload, Reason};
 use crate::host::thread::{HAS_FSGSBASE, set_gs_base};
@@ -61,7 +61,8 @@ impl<T: Tool> Thread<T> {
         match payload.reason() {
             Reason::Access => self.access(payload.site()),
             Reason::Hook => self.enter_hook(payload.site()),
-            Reason::Return if self.leave_hook() => {}
+            Reason::HookReturn if self.leave_hook() => {}
+            Reason::HookReturn => self.vcpu.cpu.next = self.vcpu.engine.stubs.stray_return.0,
             _ => self.dispatch_rare(payload),
         }
     }
@@ -71,7 +72,7 @@ impl<T: Tool> Thread<T> {
         self.vcpu.pc = GuestAddr(self.vcpu.cpu.target);
         let engine = self.vcpu.engine;
         match payload.reason() {
-            Reason::Access | Reason::Hook => return,
+            Reason::Access | Reason::Hook | Reason::HookReturn => return,
             Reason::ComputedAccess => return self.computed_access(payload.site()),
             Reason::Segment => {
                 return set_gs_base(if payload.argument() == 1 {
@@ -84,6 +85,7 @@ impl<T: Tool> Thread<T> {
             Reason::Fault if self.recover_from_fault() => return,
             Reason::Link | Reason::Fault => {}
             Reason::Dispatch => self.vcpu.mode = payload.mode(),
+            Reason::Return if self.leave_hook() => return,
             Reason::Return => self.stray_return(),
             Reason::Stale => {
                 self.vcpu.mode = payload.mode();
@@ -110,7 +112,7 @@ impl<T: Tool> Thread<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn access(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
         let kind = if site.role == Role::Write { AccessKind::Write } else { AccessKind::Read };
@@ -135,12 +137,10 @@ impl<T: Tool> Thread<T> {
         accesses.into_iter().for_each(|access| tool.access(state, access, &mut guest));
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn enter_hook(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
-        let gpr = &self.vcpu.cpu.gpr;
-        let args = [gpr[RDI], gpr[RSI], gpr[RDX], gpr[RCX], gpr[8], gpr[9]];
-        let mut call = Call { tag: site.tag, args, note: 0 };
+        let mut call = Call { tag: site.tag, args: self.vcpu.cpu.arguments(), note: 0 };
         let (tool, state, mut guest) = self.event(id);
         tool.enter(state, &mut call, &mut guest);
         if site.size != 0 {
@@ -149,7 +149,7 @@ impl<T: Tool> Thread<T> {
     }
 
     /// Handles the return of the innermost hooked function, if that is what this is.
-    #[inline(always)]
+    #[inline(never)]
     fn leave_hook(&mut self) -> bool {
         let top = self.vcpu.frames()[0];
         let sp = self.vcpu.sp();

@@ -94,6 +94,8 @@ pub struct Hook {
     pub opaque: bool,
     /// Call [`Tool::leave`] when it ends.
     pub leave: bool,
+    /// It takes and returns no floating-point value, and its callers rely on nothing but the C ABI.
+    pub plain_abi: bool,
 }
 
 /// One call of a hooked function.
@@ -175,7 +177,7 @@ impl Routines<'_> {
 
     /// Leads to [`Tool::access`].
     pub fn access(&self) -> CodeAddr {
-        self.stubs.gate
+        self.stubs.access_gate
     }
 
     /// A routine that turns the payload in `eax` into a [`crate::StackId`], or into zero if only

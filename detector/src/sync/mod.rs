@@ -101,7 +101,7 @@ impl Event<'_, '_> {
     #[inline]
     pub fn touch(&mut self, key: Key) {
         let access = Access { kind: Kind::Read, address: key.address(), size: MARKED_BYTES };
-        if matches!(key, Key::Native(_)) && !self.detector.races.is_settled(access) {
+        if matches!(key, Key::Native(_)) && !self.detector.races.is_settled(&self.thread.race, access) {
             let outcome = self.detector.races.touch_object(&self.thread.race, access);
             for conflict in outcome.conflicts {
                 self.report_conflict(Later::new(access, Class::AtomicMove), conflict);

@@ -267,11 +267,7 @@ impl<'a> Granule<'a> {
             asm.test(rax, rax)?;
             asm.jnz(known)?;
         }
-        asm.mov(eax, rsp + (self.pushed as i32 + 1) * 8)?;
-        asm.call(self.emitter.host.context)?;
-        asm.shl(rax, CONTEXT_SHIFT)?;
-        asm.jz(self.rust)?;
-        asm.or(rax, self.epoch())?;
+        self.emitter.context(asm, self.pushed, self.rust)?;
         if self.width == Width::Any {
             asm.mov(rbp, rax)?;
         }
@@ -306,12 +302,12 @@ impl<'a> Granule<'a> {
 }
 
 /// An instruction can carry only one label, so each gets an empty one of its own.
-fn bind(asm: &mut CodeAssembler, mut label: CodeLabel) -> Emitted {
+pub(super) fn bind(asm: &mut CodeAssembler, mut label: CodeLabel) -> Emitted {
     asm.set_label(&mut label)?;
     asm.zero_bytes()
 }
 
-fn unless_ordered(asm: &mut CodeAssembler, epoch: AsmRegister32, otherwise: CodeLabel) -> Emitted {
+pub(super) fn unless_ordered(asm: &mut CodeAssembler, epoch: AsmRegister32, otherwise: CodeLabel) -> Emitted {
     asm.mov(eax, epoch)?;
     asm.and(eax, SLOT_MASK)?;
     asm.cmp(epoch, rcx + rax * 4)?;

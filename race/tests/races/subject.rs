@@ -56,7 +56,7 @@ impl Subject {
     }
 
     fn atomic(&mut self, thread: &Thread, event: &Event) -> Outcome {
-        let is_settled = self.races.is_settled(event.access());
+        let is_settled = self.races.is_settled(thread, event.access());
         let outcome =
             if is_settled { Outcome::default() } else { self.races.touch_object(thread, event.access()) };
         for at in event.bytes.clone() {

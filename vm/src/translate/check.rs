@@ -23,12 +23,15 @@ impl<T: Tool> Emitter<'_, T> {
             ..Site::plain(GuestAddr(instruction.ip()), self.mode)
         };
         let site = self.env.sites.intern(site);
-        let gate = self.env.stubs.gate;
         if check.way == Way::Computed {
             self.take_scratch();
-            return gate::emit_call(&mut self.asm, gate, Payload::new(Reason::ComputedAccess, site.0));
+            return gate::emit_call(
+                &mut self.asm,
+                self.env.stubs.gate,
+                Payload::new(Reason::ComputedAccess, site.0),
+            );
         }
-        let payload = Payload::new(Reason::Access, site.0);
+        let (gate, payload) = (self.env.stubs.access_gate, Payload::new(Reason::Access, site.0));
         self.load_address(instruction)?;
         if check.way == Way::Call {
             return gate::emit_call(&mut self.asm, gate, payload);
