@@ -95,7 +95,10 @@ impl Event<'_, '_> {
         if address != 0 {
             let block = Block { size, stack: self.guest.stack(), thread: self.thread.id };
             self.detector.add_block(address, block);
-            self.renew(extent(address, size));
+            // Its objects went when it was freed.
+            if self.detector.is_threaded() {
+                self.detector.races.forget(extent(address, size));
+            }
             self.detector.races.expect_use(extent(address, size));
         }
     }

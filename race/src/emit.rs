@@ -13,7 +13,7 @@ use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
 use crate::Races;
-use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT};
+use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOT_MASKS};
 use crate::shadow::{CHUNK_BITS, CHUNKS, position};
 use granule::Granule;
 
@@ -72,6 +72,8 @@ pub struct Emitter {
 /// inline test compares, then just the bytes.
 const MASK_TABLE: usize = 256;
 const BYTE_TABLES: usize = 3;
+/// After those, the two [`SLOT_MASKS`].
+const SLOT_TABLE: usize = 6;
 
 const SAVED: [AsmRegister64; 6] = [rax, rcx, rdx, rbx, rsi, rdi];
 const SAVED_FOR_LOOP: [AsmRegister64; 2] = [rbp, r9];
@@ -89,6 +91,10 @@ impl Races {
             masks[(BYTE_TABLES + width) * MASK_TABLE + low]
                 .store(if fits { bytes << BYTES_SHIFT } else { 0 }, Relaxed);
         }
+        masks[SLOT_TABLE * MASK_TABLE..]
+            .iter()
+            .zip(SLOT_MASKS)
+            .for_each(|(word, mask)| word.store(mask.into(), Relaxed));
         let (table, masks) = (self.shadow.table_address() as i32, masks.as_ptr() as i32);
         Emitter { host, table, masks, serial: self.serial, has_rorx: is_x86_feature_detected!("bmi2") }
     }
@@ -192,7 +198,7 @@ impl Emitter {
             asm.mov(rdx, r15 + record * 8)?;
             asm.bt(rdx, MORE_BIT)?;
             asm.jc(restore)?;
-            granule::unless_ordered(asm, edx, restore)?;
+            self.unless_ordered(asm, edx, restore)?;
         }
         self.context(asm, saved.len(), restore)?;
         asm.mov(rdx, 0xffu64 << BYTES_SHIFT)?;
@@ -205,6 +211,16 @@ impl Emitter {
         asm.set_label(&mut restore)?;
         pop_all(asm, saved)?;
         granule::bind(asm, general)
+    }
+
+    /// `rcx` is the thread's memory. Clobbers `rax`.
+    fn unless_ordered(&self, asm: &mut CodeAssembler, epoch: AsmRegister32, otherwise: CodeLabel) -> Emitted {
+        asm.mov(eax, epoch)?;
+        asm.and(eax, 1)?;
+        asm.mov(eax, rax * 8 + self.mask_table(SLOT_TABLE))?;
+        asm.and(eax, epoch)?;
+        asm.cmp(epoch, rcx + rax * 2)?;
+        asm.ja(otherwise)
     }
 
     /// Puts this access's record, without its bytes, in `rax`. Clobbers `rcx` and `rdx`.

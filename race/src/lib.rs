@@ -42,7 +42,7 @@ use slots::Slots;
 /// When the detector has to tidy up. Tests shrink these.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The last clock of a slot, after which its thread moves to another.
+    /// The last clock of a slot, if its bits allow that many, after which its thread moves to another.
     pub clock: u32,
     /// How many slots may be held by ended threads, or used up, before some are taken back.
     pub idle_slots: usize,
@@ -52,7 +52,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { clock: Epoch::LAST_CLOCK, idle_slots: 128, set_words: 1 << 17 }
+        Self { clock: u32::MAX, idle_slots: 128, set_words: 1 << 17 }
     }
 }
 

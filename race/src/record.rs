@@ -1,8 +1,8 @@
 //! One access to some bytes of an 8-byte granule, in one word.
 //!
-//! | Bits | 0-13 | 14-31 | 32-39 | 40 | 41-63 |
-//! | --- | --- | --- | --- | --- | --- |
-//! | | slot | clock | bytes | more | context |
+//! | Bits | 0-31 | 32-39 | 40 | 41-63 |
+//! | --- | --- | --- | --- | --- |
+//! | | [`Epoch`] | bytes | more | context |
 //!
 //! No thread has slot 0. With a clock of zero it is the empty record, which every thread is ordered
 //! after; with any other it is a [`Special`], which none is, so that emitted code stops at it.
@@ -27,30 +27,50 @@ impl Context {
     pub const LIMIT: u32 = (1 << (64 - CONTEXT_SHIFT)) - 1;
 }
 
-pub(crate) const SLOT_BITS: u32 = 14;
-pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
+/// By an epoch's lowest bit, how many of its bits are below its clock.
+const CLOCK_SHIFTS: [u32; 2] = [6, 14];
+/// By an epoch's lowest bit, its bits that hold twice its slot.
+pub(crate) const SLOT_MASKS: [u32; 2] = [(1 << CLOCK_SHIFTS[0]) - 2, (1 << CLOCK_SHIFTS[1]) - 2];
+const FIRST_SLOTS: usize = 1 << (CLOCK_SHIFTS[0] - 1);
+pub(crate) const SLOTS: usize = 1 << (CLOCK_SHIFTS[1] - 1);
+/// A special record has its tag here, and only zeros below.
+pub(crate) const TAG_SHIFT: u32 = 14;
 pub(crate) const BYTES_SHIFT: u32 = 32;
 pub(crate) const MORE_BIT: u32 = 40;
 pub(crate) const CONTEXT_SHIFT: u32 = 41;
 
 /// A slot and its clock. Two epochs of one slot compare as their clocks do.
+///
+/// The first 32 slots have clocks of 26 bits, and the rest of 18; the lowest bit says which. A program with
+/// few threads so seldom uses a slot up, which would widen every vector clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(pub(crate) u32);
 
 impl Epoch {
-    pub(crate) const LAST_CLOCK: u32 = u32::MAX >> SLOT_BITS;
-
     pub(crate) fn new(slot: usize, clock: u32) -> Self {
-        Self(clock << SLOT_BITS | slot as u32)
+        let long = usize::from(slot >= FIRST_SLOTS);
+        Self(clock << CLOCK_SHIFTS[long] | (slot << 1 | long) as u32)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn form(self) -> usize {
+        self.0 as usize & 1
+    }
+
+    #[inline(always)]
     pub(crate) fn slot(self) -> usize {
-        self.0 as usize % SLOTS
+        (self.0 & SLOT_MASKS[self.form()]) as usize / 2 % SLOTS
     }
 
+    #[inline(always)]
     pub(crate) fn clock(self) -> u32 {
-        self.0 >> SLOT_BITS
+        self.0 >> CLOCK_SHIFTS[self.form()]
+    }
+
+    /// The slot's next epoch, unless its clock has run out or reached `limit`.
+    #[inline(always)]
+    pub(crate) fn next(self, limit: u32) -> Option<Self> {
+        self.0.checked_add(1 << CLOCK_SHIFTS[self.form()]).filter(|_| self.clock() < limit).map(Self)
     }
 }
 
@@ -78,7 +98,7 @@ impl Record {
     }
 
     pub fn special(what: Special, bytes: u8) -> Self {
-        Self::new(Epoch::new(0, what as u32), bytes, Context(0))
+        Self::new(Epoch((what as u32) << TAG_SHIFT), bytes, Context(0))
     }
 
     /// A copy of what a set says of one thread, kept where emitted code looks first.
@@ -88,22 +108,22 @@ impl Record {
 
     /// The offset's low bits go where the context would, and its high bits above the tag.
     pub fn set(offset: u64, bytes: u8) -> Self {
-        let high = (offset >> (64 - CONTEXT_SHIFT)) << (SLOT_BITS + 2);
+        let high = (offset >> (64 - CONTEXT_SHIFT)) << (TAG_SHIFT + 2);
         Self(Self::special(Special::Set, bytes).0 | high | offset << CONTEXT_SHIFT)
     }
 
     pub fn set_offset(self) -> u64 {
-        u64::from(self.epoch().clock() >> 2) << (64 - CONTEXT_SHIFT) | u64::from(self.context().0)
+        u64::from(self.epoch().0 >> (TAG_SHIFT + 2)) << (64 - CONTEXT_SHIFT) | u64::from(self.context().0)
     }
 
     #[inline]
     pub fn is(self, what: Special) -> bool {
-        self.0 as u16 == Epoch::new(0, what as u32).0 as u16
+        self.0 as u16 == (what as u16) << TAG_SHIFT
     }
 
     #[inline]
     pub fn is_special(self) -> bool {
-        self.epoch().slot() == 0 && self.epoch().0 != 0
+        self.0.is_multiple_of(1 << TAG_SHIFT) && self.epoch().0 != 0
     }
 
     /// Whether it says nothing of its own: it is empty or a reminder.

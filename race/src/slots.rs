@@ -93,7 +93,7 @@ impl Slots {
     pub fn vacate(&mut self, last: Epoch, knew: Arc<Clock>, clock_limit: u32) {
         if let Some(slot) = self.slots.get_mut(last.slot() - 1) {
             slot.knowledge = Knowledge::Final(knew);
-            if last.clock() < clock_limit { self.vacant.push_back(last) } else { self.used_up += 1 }
+            if last.next(clock_limit).is_some() { self.vacant.push_back(last) } else { self.used_up += 1 }
         }
     }
 

@@ -28,7 +28,7 @@ impl Memory {
         self.mapping.slice(0, SLOTS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn knows(&self, epoch: Epoch) -> bool {
         epoch.0 <= self.clock()[epoch.slot()].load(Relaxed)
     }
@@ -56,6 +56,7 @@ pub struct Thread {
     generation: u32,
     /// How many regions that ignore reads, and writes, the thread is in.
     ignoring: [u32; 2],
+    is_blind: bool,
     pub(crate) transitions: Vec<Transition>,
 }
 
@@ -70,7 +71,7 @@ impl Thread {
     }
 
     /// Whether what happened in `epoch` is ordered before what this thread does now.
-    #[inline]
+    #[inline(always)]
     pub fn knows(&self, epoch: Epoch) -> bool {
         self.memory.knows(epoch)
     }
@@ -83,7 +84,7 @@ impl Thread {
 
     #[inline]
     pub fn ignores(&self, kind: Kind) -> bool {
-        self.ignoring[kind as usize] != 0 || self.epoch.slot() == BLIND
+        self.ignoring[kind as usize] != 0 || self.is_blind
     }
 
     /// What emitted code needs of this thread: see [`crate::emit::Host::words`].
@@ -94,7 +95,7 @@ impl Thread {
         [pattern.0, self.memory.mapping.address(), self.epoch.0.into(), ignored]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&mut self, clock: &Clock) {
         if clock.generation == self.generation {
             self.groups = self.groups.max(clock.entries.len());
@@ -120,7 +121,8 @@ impl Thread {
     #[inline(always)]
     fn enter(&mut self, epoch: Epoch) {
         self.epoch = epoch;
-        if epoch.slot() != BLIND {
+        self.is_blind = epoch.slot() == BLIND;
+        if !self.is_blind {
             self.groups = self.groups.max(epoch.slot() / LANES + 1);
             raise_entry(self.memory.clock(), epoch.slot(), epoch.0);
         }
@@ -152,6 +154,7 @@ impl Races {
             now,
             generation,
             ignoring: [0; 2],
+            is_blind: false,
             transitions: Vec::new(),
         };
         if let Some(parent) = parent {
@@ -182,14 +185,13 @@ impl Races {
     }
 
     /// Starts a new epoch.
-    #[inline]
+    #[inline(always)]
     pub fn tick(&self, thread: &mut Thread) {
         thread.now.time += 1;
-        let epoch = thread.epoch;
-        if epoch.clock() >= self.limits.clock {
-            self.change_slot(thread);
-        } else if epoch.slot() != BLIND {
-            thread.enter(Epoch::new(epoch.slot(), epoch.clock() + 1));
+        match thread.epoch.next(self.limits.clock) {
+            _ if thread.is_blind => {}
+            Some(next) => thread.enter(next),
+            None => self.change_slot(thread),
         }
     }
 
@@ -199,7 +201,7 @@ impl Races {
         self.take_slot(thread);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, thread: &mut Thread, clock: &mut Clock) {
         thread.publish(clock);
         self.tick(thread);

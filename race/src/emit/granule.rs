@@ -7,11 +7,9 @@
 use iced_x86::code_asm::*;
 
 use super::{EPOCH, Emitted, Emitter, MEMORY, Width};
-use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOTS};
+use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, TAG_SHIFT};
 use crate::shadow::{TO_SECOND, position};
 use crate::thread::{MEMO, MEMO_ENTRIES};
-
-const SLOT_MASK: u32 = SLOTS as u32 - 1;
 
 #[derive(Clone, Copy)]
 enum At {
@@ -84,7 +82,7 @@ impl<'a> Granule<'a> {
 
         self.here(asm, At::OtherKind)?;
         asm.mov(rdx, self.first(self.kind.other()))?;
-        unless_ordered(asm, edx, self.to(At::OtherUnordered))?;
+        self.emitter.unless_ordered(asm, edx, self.to(At::OtherUnordered))?;
         self.supersede(asm, self.first(Kind::Read))?;
         self.here(asm, At::OtherSecond)?;
         asm.bt(rdx, MORE_BIT)?;
@@ -93,7 +91,7 @@ impl<'a> Granule<'a> {
         self.here(asm, At::OwnKind)?;
         asm.cmp(esi, self.epoch())?;
         asm.je(self.to(At::SameEpoch))?;
-        unless_ordered(asm, esi, self.to(At::OwnUnordered))?;
+        self.emitter.unless_ordered(asm, esi, self.to(At::OwnUnordered))?;
         if self.width != Width::Eight {
             trim(asm, rsi)?;
             asm.jnz(self.to(At::Keep))?;
@@ -120,7 +118,7 @@ impl<'a> Granule<'a> {
         asm.mov(rdx, self.second(self.kind.other()))?;
         asm.test(rdx, rbx)?;
         asm.jz(self.to(At::OwnKind))?;
-        unless_ordered(asm, edx, self.rust)?;
+        self.emitter.unless_ordered(asm, edx, self.rust)?;
         self.supersede(asm, self.second(Kind::Read))?;
         asm.jmp(self.to(At::OwnKind))?;
 
@@ -212,7 +210,7 @@ impl<'a> Granule<'a> {
         asm.jmp(next)?;
 
         bind(asm, not_own)?;
-        unless_ordered(asm, edi, stays)?;
+        self.emitter.unless_ordered(asm, edi, stays)?;
         trim(asm, rdi)?;
         asm.jnz(next)?;
         asm.xor(edi, edi)?;
@@ -223,7 +221,7 @@ impl<'a> Granule<'a> {
             self.rust_if_overlapping(asm, rdi)?;
             return asm.jmp(next);
         }
-        asm.test(edi, SLOT_MASK)?;
+        asm.test(edi, (1 << TAG_SHIFT) - 1)?;
         asm.jnz(next)?;
         self.recall(asm)
     }
@@ -305,13 +303,6 @@ impl<'a> Granule<'a> {
 pub(super) fn bind(asm: &mut CodeAssembler, mut label: CodeLabel) -> Emitted {
     asm.set_label(&mut label)?;
     asm.zero_bytes()
-}
-
-pub(super) fn unless_ordered(asm: &mut CodeAssembler, epoch: AsmRegister32, otherwise: CodeLabel) -> Emitted {
-    asm.mov(eax, epoch)?;
-    asm.and(eax, SLOT_MASK)?;
-    asm.cmp(epoch, rcx + rax * 4)?;
-    asm.ja(otherwise)
 }
 
 /// Takes the access's bytes out of a record, and sets the zero flag if none are left.

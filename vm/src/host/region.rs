@@ -41,19 +41,23 @@ impl Region {
         Ok(Self { start: start as u64, len })
     }
 
+    #[inline]
     pub fn start(&self) -> u64 {
         self.start
     }
 
+    #[inline]
     pub fn end(&self) -> u64 {
         self.start + self.len
     }
 
+    #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned, initialised, and lives as long as `self`.
         unsafe { std::slice::from_raw_parts(self.start as *const AtomicU64, self.len as usize / 8) }
     }
 
+    #[inline]
     pub fn half_words(&self) -> &[AtomicU32] {
         // SAFETY: as for `words`.
         unsafe { std::slice::from_raw_parts(self.start as *const AtomicU32, self.len as usize / 4) }

@@ -85,7 +85,7 @@ impl State {
         while woken < count
             && let Some(waiter) = self.futexes.take(word, |waiter| waiter.bits & bits != 0)
         {
-            self.queue.push_back((waiter.seat, false));
+            self.push_woken(waiter.seat);
             woken += 1;
         }
         woken.into()
@@ -104,7 +104,7 @@ impl Scheduler {
             && let Some(waiter) = state.futexes.take(word, |_| true)
         {
             waiter.seat.nudged.store(true, Relaxed);
-            state.queue.push_back((waiter.seat, false));
+            state.push_woken(waiter.seat);
         }
     }
 

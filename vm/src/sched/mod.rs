@@ -59,11 +59,20 @@ impl Seat {
 #[derive(Default)]
 pub(crate) struct State {
     running: usize,
-    /// With whether the thread has just come back from the kernel.
+    /// How many in the queue have just woken.
+    woken: usize,
+    /// With whether the thread has just woken or started, rather than used up a slice.
     queue: VecDeque<(Arc<Seat>, bool)>,
     stopped: bool,
     budgets: FxHashMap<ThreadId, &'static AtomicI32>,
     futexes: futex::Futexes,
+}
+
+impl State {
+    fn push_woken(&mut self, seat: Arc<Seat>) {
+        self.queue.push_back((seat, true));
+        self.woken += 1;
+    }
 }
 
 pub(crate) struct Scheduler {
@@ -73,7 +82,7 @@ pub(crate) struct Scheduler {
     // Copies of what is in `state`, for the running thread to read with no lock.
     live: AtomicUsize,
     queued: AtomicUsize,
-    queued_from_kernel: AtomicUsize,
+    woken: AtomicUsize,
     stopping: AtomicBool,
 }
 
@@ -86,7 +95,7 @@ impl Scheduler {
             all_stopped: Condvar::new(),
             live: AtomicUsize::new(1),
             queued: AtomicUsize::new(0),
-            queued_from_kernel: AtomicUsize::new(0),
+            woken: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
         }
     }
@@ -103,7 +112,7 @@ impl Scheduler {
     pub fn admit(&self, seat: &Arc<Seat>) {
         let mut state = lock(&self.state);
         self.live.fetch_add(1, Relaxed);
-        state.queue.push_back((seat.clone(), false));
+        state.push_woken(seat.clone());
         self.hand_out(state);
     }
 
@@ -137,8 +146,7 @@ impl Scheduler {
             state.running += 1;
             return;
         }
-        state.queue.push_back((seat.clone(), true));
-        self.queued_from_kernel.fetch_add(1, Relaxed);
+        state.push_woken(seat.clone());
         self.hand_out(state);
         seat.wait();
     }
@@ -159,7 +167,7 @@ impl Scheduler {
     /// Asked at the end of each quantum.
     pub fn wants_switch(&self, slice: &mut Slice, spun: bool) -> bool {
         let contended = self.queued.load(Relaxed) != 0;
-        let urgent = self.queued_from_kernel.load(Relaxed) != 0;
+        let urgent = self.woken.load(Relaxed) != 0;
         self.stopping.load(Acquire) || contended && (spun || slice.is_over(urgent))
     }
 
@@ -170,13 +178,14 @@ impl Scheduler {
     fn hand_out(&self, mut state: MutexGuard<State>) {
         let mut granted = SmallVec::<[Arc<Seat>; 2]>::new();
         while self.has_spare_permit(&state)
-            && let Some((seat, from_kernel)) = state.queue.pop_front()
+            && let Some((seat, has_woken)) = state.queue.pop_front()
         {
             state.running += 1;
-            self.queued_from_kernel.fetch_sub(from_kernel.into(), Relaxed);
+            state.woken -= usize::from(has_woken);
             granted.push(seat);
         }
         self.queued.store(state.queue.len(), Relaxed);
+        self.woken.store(state.woken, Relaxed);
         if state.stopped {
             self.all_stopped.notify_one();
         }
@@ -218,11 +227,12 @@ impl Scheduler {
         let result = fork();
         if is_child(&result) {
             state.queue.clear();
+            state.woken = 0;
             state.futexes = futex::Futexes::default();
             state.budgets.retain(|&thread, _| thread == id);
             self.live.store(1, Relaxed);
             self.queued.store(0, Relaxed);
-            self.queued_from_kernel.store(0, Relaxed);
+            self.woken.store(0, Relaxed);
         }
         result
     }

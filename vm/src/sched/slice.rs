@@ -6,10 +6,10 @@
 /// Branches between one look at the scheduler and the next.
 pub(crate) const QUANTUM: i32 = 2048;
 
-/// A few milliseconds.
-const LONGEST: u32 = 256;
-/// The most that a thread back from the kernel waits for each one ahead of it.
-const WHILE_URGENT: u32 = 8;
+/// Some tens of milliseconds. Threads that only compute lose their caches at each switch.
+const LONGEST: u32 = 1024;
+/// The most that a thread that has just woken waits for each one ahead of it.
+const WHILE_URGENT: u32 = 16;
 
 /// In quanta.
 pub(crate) struct Slice {

@@ -1,6 +1,7 @@
 //! The calling-context tree: one small number for a place in the code and the calls that led there.
 //!
-//! Invariant: a node never changes once a bucket leads to it, so lookups take no lock.
+//! Invariant: a node's key and context never change, and chains only lead to older nodes. So lookups take
+//! no lock; one that a growing table overtakes may miss, and is made again under the lock.
 //! Gives up: a call site appears once in a stack. Reaching it again goes back to its first node, or
 //! two recursive calls would make contexts exponential.
 
@@ -31,11 +32,15 @@ impl StackId {
 
 /// The last ids are kept for stacks of one frame, so that a finding always names its own line.
 const DEEP_LIMIT: u32 = StackId::LIMIT - (1 << 20);
-const BUCKET_BITS: u32 = 18;
-const BUCKET_BYTES: usize = 4 << BUCKET_BITS;
+const BUCKET_BITS: u32 = 22;
+/// The buckets in use start few, so that they stay in the processor's caches.
+const FIRST_BUCKETS: u32 = 1 << 10;
+const BUCKETS: usize = 64;
+const BUCKET_BYTES: usize = BUCKETS + (4 << BUCKET_BITS);
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Buckets, then nodes of two words: `parent << 32 | site`, and `next << 32 | context`. A bucket or
+/// A mask for the buckets in use, the buckets, then nodes of two words:
+/// `parent << 32 | site`, and `next << 32 | context`. A bucket or
 /// a `next` holds twice a node's index, which is its offset in words.
 pub(crate) struct Contexts {
     table: Region,
@@ -46,15 +51,19 @@ pub(crate) struct Contexts {
 impl Contexts {
     pub fn new() -> io::Result<Self> {
         let table = Region::new(BUCKET_BYTES as u64 + (u64::from(StackId::LIMIT) + 1) * 16)?;
+        table.half_words()[0].store(FIRST_BUCKETS - 1, Relaxed);
         Ok(Self { table, count: Mutex::new(StackId::EMPTY.0 + 1), exhausted: AtomicBool::new(false) })
     }
 
+    #[inline(always)]
     fn nodes(&self) -> &[AtomicU64] {
         &self.table.words()[BUCKET_BYTES / 8..]
     }
 
+    #[inline(always)]
     fn bucket(&self, key: u64) -> &AtomicU32 {
-        &self.table.half_words()[(key.wrapping_mul(MULTIPLIER) >> (64 - BUCKET_BITS)) as usize]
+        let (words, hash) = (self.table.half_words(), key.wrapping_mul(MULTIPLIER) >> (64 - BUCKET_BITS));
+        &words[BUCKETS / 4 + (hash as u32 & words[0].load(Relaxed)) as usize]
     }
 
     #[inline(always)]
@@ -89,12 +98,27 @@ impl Contexts {
         }
         let earlier = self.ancestry(parent).find(|&(_, seen)| seen == site);
         let context = earlier.map_or(StackId(*count), |(node, _)| node);
-        let (at, bucket) = (*count as usize * 2, self.bucket(key));
-        self.nodes()[at].store(key, Relaxed);
-        self.nodes()[at + 1].store(u64::from(bucket.load(Relaxed)) << 32 | u64::from(context.0), Relaxed);
-        bucket.store(at as u32, Release);
+        self.nodes()[*count as usize * 2].store(key, Relaxed);
+        self.chain(*count, context.0);
         *count += 1;
+        let mask = &self.table.half_words()[0];
+        if *count > mask.load(Relaxed) / 2 && mask.load(Relaxed) < (1 << BUCKET_BITS) - 1 {
+            let old = &self.table.half_words()[BUCKETS / 4..][..=mask.load(Relaxed) as usize];
+            old.iter().for_each(|bucket| bucket.store(0, Relaxed));
+            mask.store(mask.load(Relaxed) << 2 | 3, Relaxed);
+            for node in StackId::EMPTY.0 + 1..*count {
+                self.chain(node, self.nodes()[node as usize * 2 + 1].load(Relaxed) as u32);
+            }
+        }
         context
+    }
+
+    /// Puts a node that has its key at the head of its bucket.
+    fn chain(&self, node: u32, context: u32) {
+        let at = node as usize * 2;
+        let bucket = self.bucket(self.nodes()[at].load(Relaxed));
+        self.nodes()[at + 1].store(u64::from(bucket.load(Relaxed)) << 32 | u64::from(context), Relaxed);
+        bucket.store(at as u32, Release);
     }
 
     /// A stack's nodes and their sites, innermost first.
@@ -132,7 +156,8 @@ impl Contexts {
         asm.imul_2(rax, rdx)?;
         asm.shr(rax, 64 - BUCKET_BITS)?;
         asm.mov(rcx, self.table.start())?;
-        asm.mov(eax, rcx + rax * 4)?;
+        asm.and(eax, ptr(rcx))?;
+        asm.mov(eax, rcx + rax * 4 + BUCKETS as i32)?;
         asm.set_label(&mut compare)?;
         asm.cmp(rdx, rcx + rax * 8 + BUCKET_BYTES as i32)?;
         asm.jne(chain)?;
