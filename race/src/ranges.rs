@@ -107,7 +107,11 @@ impl Races {
             } else {
                 let (spans, edges) = split(&piece);
                 edges.into_iter().filter(|edge| !edge.is_empty()).for_each(&mut poison);
-                chunk.residence(spans, |run, resident| resident.then(|| poison(run)).unwrap_or_default());
+                chunk.residence(spans, |run, resident| {
+                    if resident {
+                        poison(run)
+                    }
+                });
             }
         }
         outcome
