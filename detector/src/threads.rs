@@ -20,7 +20,7 @@ use crate::{Detector, lock};
 /// For how many ended threads a report can still say which locks they held.
 const REMEMBERED_HISTORIES: usize = 1024;
 /// More than a C library's thread descriptor, which lies above the thread pointer.
-const DESCRIPTOR_SIZE: u64 = 2560;
+pub(crate) const DESCRIPTOR_SIZE: u64 = 2560;
 /// Static thread-local storage lies between a stack and a thread pointer that is no further off than this.
 const LARGEST_TLS: u64 = 64 << 20;
 /// How many of a thread's waits at barriers separate its nestings. Each has them all recorded anew, which a

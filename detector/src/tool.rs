@@ -19,7 +19,7 @@ use wildmatch::WildMatch;
 use crate::access::race_kind;
 use crate::classify::Class;
 use crate::sync::WordChange;
-use crate::threads::Thread;
+use crate::threads::{DESCRIPTOR_SIZE, Thread};
 use crate::{Detector, lock};
 
 /// What the user chose, beyond the reports. It is carried over `exec`.
@@ -129,9 +129,13 @@ impl Tool for Detector {
         });
     }
 
-    fn mapped(&self, _: &mut Thread, mapping: &Mapping, guest: &mut Guest) {
+    fn mapped(&self, thread: &mut Thread, mapping: &Mapping, guest: &mut Guest) {
         if guest.is_quiet() {
             lock(&self.arenas).insert(mapping.range.start.0..mapping.range.end.0);
+        } else if thread.starting.is_some() {
+            // A new stack. Other threads link to the descriptor at its top before its own thread exists.
+            let end = mapping.range.end.0;
+            lock(&self.arenas).insert(end.saturating_sub(DESCRIPTOR_SIZE).max(mapping.range.start.0)..end);
         }
         if let Some((path, offset)) = mapping.code_file {
             lock(&self.modules).add(path, offset, mapping.range.clone(), &self.reporter);
