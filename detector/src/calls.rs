@@ -63,6 +63,11 @@ impl Event<'_, '_> {
                 self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
             }
             Meaning::Join => call.note = self.begin_join(GuestAddr(args[0])),
+            Meaning::LendResults => {
+                for &word in &args[..2] {
+                    self.detector.annotations.lend_to_library(word..word.saturating_add(8));
+                }
+            }
             Meaning::LendBuffer { buffer, size } => {
                 let (start, size) = (
                     args[usize::from(buffer)],

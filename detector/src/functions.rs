@@ -64,6 +64,8 @@ pub(crate) enum Meaning {
         buffer: Arg,
         size: Option<Arg>,
     },
+    /// The same, for the words that its first two arguments point to.
+    LendResults,
     /// The program's way to a raw futex.
     Syscall,
     Contract(Contract),
@@ -192,6 +194,7 @@ const C_LIBRARY: Rows = &[
     ("setvbuf", LendBuffer { buffer: 1, size: Some(3) }),
     ("setbuffer initstate", LendBuffer { buffer: 1, size: Some(2) }),
     ("setbuf", LendBuffer { buffer: 1, size: None }),
+    ("open_memstream open_wmemstream", LendResults),
     ("fmemopen", LendBuffer { buffer: 0, size: Some(1) }),
     ("syscall", Syscall),
     (SETXID_HANDLER, Unseen),
@@ -270,7 +273,7 @@ impl Function {
             }
             Once | OpenLibrary | LockStream | NameThread | CreateThread { .. } => (false, true),
             Annotation(annotation) => (false, annotation.needs_result()),
-            UnlockStream | LendBuffer { .. } | Syscall | HiddenState(..) => (false, false),
+            UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),
         };
         Some(Hook { tag: self.0, opaque, leave, plain_abi: opaque && is_apart })
     }

@@ -37,6 +37,9 @@ impl Event<'_, '_> {
             libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => {
                 self.signal(Key::Signal((call.args[2] as u32).into()))
             }
+            libc::SYS_rt_sigaction if call.args[1] != 0 && detector.is_threaded() => {
+                self.signal(Key::Signal((call.args[0] as u32).into()))
+            }
             // A timer that starts a thread does so from one that waits for this signal.
             libc::SYS_timer_settime => self.signal(Key::Signal(SIGTIMER)),
             libc::SYS_setuid => {

@@ -18,6 +18,7 @@ use wildmatch::WildMatch;
 
 use crate::access::race_kind;
 use crate::classify::Class;
+use crate::sync::Key;
 use crate::sync::WordChange;
 use crate::threads::{DESCRIPTOR_SIZE, Thread};
 use crate::{Detector, lock};
@@ -114,6 +115,10 @@ impl Tool for Detector {
 
     fn stalled(&self, thread: &mut Thread, has_handlers: bool, guest: &mut Guest) {
         self.handle(thread, guest, |event| event.stalled(has_handlers));
+    }
+
+    fn signalled(&self, thread: &mut Thread, number: i32, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.receive(Key::Signal(number as u64)));
     }
 
     fn shortfall(&self, shortfall: Shortfall) {

@@ -96,7 +96,7 @@ impl Races {
     }
 
     /// Checks the freeing of a block as a write, and makes any access to it a conflict until it is forgotten.
-    /// Of a large block, only the parts that were ever accessed are watched.
+    /// Of a large block, only the start and the parts that were accessed are watched.
     #[inline]
     pub fn free(&self, thread: &mut Thread, range: Range<u64>, context: Context) -> Outcome {
         let mut outcome = Outcome::default();
@@ -105,7 +105,8 @@ impl Races {
             if piece.end - piece.start <= SMALL {
                 poison(piece);
             } else {
-                let (spans, edges) = split(&piece);
+                poison(piece.start..piece.start + SMALL);
+                let (spans, edges) = split(&(piece.start + SMALL..piece.end));
                 edges.into_iter().filter(|edge| !edge.is_empty()).for_each(&mut poison);
                 chunk.residence(spans, |run, resident| {
                     if resident {

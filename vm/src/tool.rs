@@ -227,6 +227,9 @@ pub trait Tool: Sync + 'static {
     /// `has_handlers` says whether the guest is ready for any.
     fn stalled(&self, thread: &mut Self::Thread, has_handlers: bool, guest: &mut Guest) {}
 
+    /// The guest's handler for a signal that was sent to it is about to run.
+    fn signalled(&self, thread: &mut Self::Thread, number: i32, guest: &mut Guest) {}
+
     fn shortfall(&self, shortfall: Shortfall) {}
 
     fn mapped(&self, thread: &mut Self::Thread, mapping: &Mapping, guest: &mut Guest) {}

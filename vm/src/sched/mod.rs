@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use syscalls::Sysno;
 
 pub(crate) use futex::{Deadline, Wait, Woken};
-pub(crate) use slice::{QUANTUM, Slice};
+pub(crate) use slice::{QUANTUM, SYSCALL_COST, Slice};
 
 use crate::host::call::{address, call};
 use crate::{ThreadId, lock};

@@ -6,6 +6,10 @@
 /// Branches between one look at the scheduler and the next.
 pub(crate) const QUANTUM: i32 = 2048;
 
+/// What a system call counts as. If it were free, a thread that reads a file and hands out the pieces would
+/// finish before any worker began.
+pub(crate) const SYSCALL_COST: i32 = QUANTUM;
+
 /// Some tens of milliseconds. Threads that only compute lose their caches at each switch.
 const LONGEST: u32 = 1024;
 /// The most that a thread that has just woken waits for each one ahead of it.

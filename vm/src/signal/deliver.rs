@@ -115,6 +115,8 @@ impl<T: Tool> Thread<T> {
         let action = lock(&self.vcpu.process.actions).get(number);
         let temporary_mask = self.vcpu.temporary_mask.take();
         if action.is_handler() {
+            let (tool, state, mut guest) = self.event(self.here());
+            tool.signalled(state, number, &mut guest);
             let raised = Raised { info, error: 0, trap: 0, cr2: 0 };
             self.run_handler(&raised, action, temporary_mask.unwrap_or_else(host::guest_mask));
         } else if action.handler == DEFAULT && FAREWELLS & bit(number) != 0 {

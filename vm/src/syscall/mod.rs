@@ -22,6 +22,7 @@ use crate::cpu::{RAX, RCX, RDI, RDX, RSI, mailbox};
 use crate::host::call::{self, RESTART, SysResult};
 use crate::host::file::File;
 use crate::host::thread::set_gs_base;
+use crate::sched::SYSCALL_COST;
 use crate::sites::SiteId;
 use crate::thread::Thread;
 use crate::tool::{Ending, Shortfall, SystemCall};
@@ -42,6 +43,9 @@ impl<T: Tool> Thread<T> {
         let args = [RDI, RSI, RDX, 10, 8, 9].map(|register| cpu.gpr[register]);
         (cpu.gpr[RCX], cpu.gpr[11]) = (self.vcpu.pc.0, cpu.rflags);
         let call = SystemCall { number, args, row: table::describe(number) };
+        if self.vcpu.engine.scheduler.schedule == Schedule::Fair && number != libc::SYS_futex as u64 {
+            mailbox().budget.fetch_sub(SYSCALL_COST, Relaxed);
+        }
         let result = match Sysno::new(number as usize) {
             // It replaces the vector state, and `rax` too.
             Some(Sysno::rt_sigreturn) => match self.sigreturn() {
