@@ -58,6 +58,10 @@ impl Event<'_, '_> {
     #[inline(never)]
     fn troubled(&mut self, access: Access, class: Class, mut outcome: Outcome) {
         let detector = self.detector;
+        // When threads run at once, another may have shown the location to be atomic since we looked.
+        if outcome.marked && class.may_be_atomic() && self.is_atomic_location(access) {
+            return self.atomic(access, class);
+        }
         if outcome.marked {
             let end = access.address.saturating_add(access.size);
             let mut first = access.address;

@@ -125,6 +125,14 @@ pub(crate) fn is_by_threading_runtime(stack: &[Frame]) -> bool {
 
 /// Whether the function that made an access, apart from Rust's pointer helpers, races by design.
 pub(crate) fn is_deliberate(stack: &[Frame]) -> bool {
+    // This allocator looks for a header in front of every block that it frees, where a neighbour may be.
+    if stack
+        .first()
+        .and_then(|frame| frame.module.as_deref())
+        .is_some_and(|path| path.contains("/libtbbmalloc"))
+    {
+        return true;
+    }
     let mut names = stack.iter().filter(|frame| !frame.runtime).map(|frame| frame.function.as_deref());
     let name = names.find(|name| !name.is_some_and(|name| name.starts_with("core::ptr::"))).flatten();
     name.is_some_and(|name| DELIBERATE.iter().any(|start| name.starts_with(start)))
