@@ -31,7 +31,14 @@ impl<T: Tool> Emitter<'_, T> {
                 Payload::new(Reason::ComputedAccess, site.0),
             );
         }
-        let (gate, payload) = (self.env.stubs.access_gate, Payload::new(Reason::Access, site.0));
+        // A tool may read what an exchange is about to store, and the light gate leaves these registers out.
+        let is_left_out = {
+            use iced_x86::Register::{EBP, EBX, R12D, R13D, R14D, R15D};
+            matches!(instruction.op1_register(), EBX | EBP | R12D | R13D | R14D | R15D)
+        };
+        let is_exchange = instruction.has_lock_prefix() || instruction.mnemonic() == iced_x86::Mnemonic::Xchg;
+        let gate = if is_exchange && is_left_out { self.env.stubs.gate } else { self.env.stubs.access_gate };
+        let payload = Payload::new(Reason::Access, site.0);
         self.load_address(instruction)?;
         if check.way == Way::Call {
             return gate::emit_call(&mut self.asm, gate, payload);
