@@ -88,7 +88,11 @@ impl Cli {
     }
 
     pub fn settings(&self) -> detector::Settings {
-        detector::Settings { error_exitcode: self.error_exitcode, skip_children: self.skip_child.clone() }
+        detector::Settings {
+            outermost: std::process::id(),
+            error_exitcode: self.error_exitcode,
+            skip_children: self.skip_child.clone(),
+        }
     }
 
     pub fn report_options(self) -> reports::Options {

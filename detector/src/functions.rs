@@ -260,8 +260,7 @@ impl Function {
         TABLE.functions.get((self.0 & !RESOLVER) as usize).map(|&(name, _)| name)
     }
 
-    /// `is_apart` says that no caller can have been compiled together with the function.
-    pub fn hook(self, threaded: bool, is_apart: bool) -> Option<Hook> {
+    pub fn hook(self, threaded: bool) -> Option<Hook> {
         // An opaque function must not allocate: the block would keep the history of an earlier one.
         let (opaque, leave) = match self.meaning() {
             _ if self.resolved().is_some() => (true, true),
@@ -275,6 +274,6 @@ impl Function {
             Annotation(annotation) => (false, annotation.needs_result()),
             UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),
         };
-        Some(Hook { tag: self.0, opaque, leave, plain_abi: opaque && is_apart })
+        Some(Hook { tag: self.0, opaque, leave })
     }
 }

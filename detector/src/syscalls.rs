@@ -9,6 +9,7 @@ use crate::functions::{Function, SETXID_HANDLER};
 use crate::lock;
 use crate::sync::Key;
 
+const POSIX_QUEUES: Key = Key::Ipc(1 << 63);
 const ARCH_SET_FS: u64 = 0x1002;
 /// The signals that glibc keeps for itself: to cancel a thread or tell of a timer, and to change users.
 const SIGTIMER: u64 = 32;
@@ -40,6 +41,10 @@ impl Event<'_, '_> {
             libc::SYS_rt_sigaction if call.args[1] != 0 && detector.is_threaded() => {
                 self.signal(Key::Signal((call.args[0] as u32).into()))
             }
+            libc::SYS_msgsnd | libc::SYS_semop | libc::SYS_semtimedop => {
+                self.signal(Key::Ipc((call.args[0] as u32).into()))
+            }
+            libc::SYS_mq_timedsend => self.signal(POSIX_QUEUES),
             // A timer that starts a thread does so from one that waits for this signal.
             libc::SYS_timer_settime => self.signal(Key::Signal(SIGTIMER)),
             libc::SYS_setuid => {
@@ -68,6 +73,10 @@ impl Event<'_, '_> {
             libc::SYS_arch_prctl if result == 0 && args[0] == ARCH_SET_FS => {
                 lock(&detector.threads).set_pointer(self.thread.id, GuestAddr(args[1]));
             }
+            libc::SYS_msgrcv | libc::SYS_semop | libc::SYS_semtimedop if result >= 0 => {
+                self.receive(Key::Ipc((args[0] as u32).into()))
+            }
+            libc::SYS_mq_timedreceive if result >= 0 => self.receive(POSIX_QUEUES),
             libc::SYS_rt_sigtimedwait if result > 0 => self.receive(Key::Signal(result as u64)),
             libc::SYS_rt_sigaction if result == 0 && args[0] == SIGSETXID && args[1] != 0 => {
                 self.hook_setxid_handler(GuestAddr(args[1]))

@@ -26,6 +26,8 @@ use crate::{Detector, lock};
 /// What the user chose, beyond the reports. It is carried over `exec`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// The process that the user started.
+    pub outermost: u32,
     /// The status for a run with findings, or 0 to keep the program's own.
     pub error_exitcode: u8,
     /// Globs on the path or the name of programs that children run natively.
@@ -113,8 +115,11 @@ impl Tool for Detector {
         self.handle(thread, guest, |event| event.blocking(word));
     }
 
-    fn stalled(&self, thread: &mut Thread, has_handlers: bool, guest: &mut Guest) {
-        self.handle(thread, guest, |event| event.stalled(has_handlers));
+    fn stalled(&self, thread: &mut Thread, expects_signal: bool, guest: &mut Guest) {
+        // A child may be parked until its parent ends it.
+        self.handle(thread, guest, |event| {
+            event.stalled(expects_signal || std::process::id() != self.settings.outermost)
+        });
     }
 
     fn signalled(&self, thread: &mut Thread, number: i32, guest: &mut Guest) {
@@ -231,10 +236,7 @@ impl Tool for Detector {
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {
-        let modules = lock(&self.modules);
-        let function = modules.function_at(pc)?;
-        let in_library = modules.at(pc).and_then(|module| module.symbols.as_ref()?.soname()).is_some();
-        function.hook(self.is_threaded(), in_library || modules.is_runtime(pc))
+        lock(&self.modules).function_at(pc)?.hook(self.is_threaded())
     }
 
     #[inline(always)]

@@ -137,18 +137,15 @@ pub(crate) fn emit_call(
 
 pub(crate) struct Stubs {
     pub gate: CodeAddr,
-    /// For an access whose address is known: [`Cpu::gpr`] does not get the registers that Rust preserves.
-    pub access_gate: CodeAddr,
-    /// For a function's entry or return, where the ABI leaves only arguments and a result in registers
-    /// that Rust does not preserve.
-    pub function_gate: CodeAddr,
+    /// For a hook, or an access whose address is known.
+    /// [`Cpu::gpr`] does not get the registers that Rust preserves.
+    pub light_gate: CodeAddr,
     /// Has a call prologue before it.
     pub exit: CodeAddr,
     /// A landing that fits no return address.
     pub wrong_return: CodeAddr,
-    /// Calls `r11` on the shadow stack, and comes with [`Reason::HookReturn`] when that returns: by the
-    /// full gate, or by the function gate.
-    pub call_hooked: [CodeAddr; 2],
+    /// Calls `r11` on the shadow stack, and comes with [`Reason::HookReturn`] when that returns.
+    pub call_hooked: CodeAddr,
     /// Exits with [`Reason::Return`].
     pub stray_return: CodeAddr,
     /// Returns to `r15` through the top frame.
@@ -167,8 +164,7 @@ const CALLEE_SAVED: [AsmRegister64; 6] = [rbx, rbp, r12, r13, r14, r15];
 impl Stubs {
     pub fn emit(arena: &mut Arena, contexts: &Contexts) -> Result<Self, IcedError> {
         let gate = arena.add_routine("gate", |asm| emit_gate(asm, &GUEST_REGISTERS))?;
-        let access_gate = arena.add_routine("access gate", |asm| emit_gate(asm, &CALLER_SAVED))?;
-        let function_gate = arena.add_routine("function gate", emit_function_gate)?;
+        let light_gate = arena.add_routine("light gate", |asm| emit_gate(asm, &CALLER_SAVED))?;
         let through = |asm: &mut CodeAssembler, gate: CodeAddr| {
             asm.mov(rsp, slot!(host_sp))?;
             asm.push(r11)?;
@@ -181,13 +177,10 @@ impl Stubs {
             asm.mov(r11d, Payload::new(reason, 0).0)?;
             through(asm, gate)
         };
-        let mut call_hooked = |gate| {
-            arena.add_routine("hooked call", |asm| {
-                asm.call(r11)?;
-                landing(asm, Reason::HookReturn, gate)
-            })
-        };
-        let call_hooked = [call_hooked(gate)?, call_hooked(function_gate)?];
+        let call_hooked = arena.add_routine("hooked call", |asm| {
+            asm.call(r11)?;
+            landing(asm, Reason::HookReturn, light_gate)
+        })?;
         let after_prologue = |start: CodeAddr| CodeAddr(start.0 + CALL_PROLOGUE);
         let exit = after_prologue(arena.add_routine("exit", |asm| {
             call_prologue(asm)?;
@@ -206,8 +199,7 @@ impl Stubs {
             gate,
             exit,
             not_found: [not_found(Mode::Observed)?, not_found(Mode::Quiet)?],
-            access_gate,
-            function_gate,
+            light_gate,
             call_hooked,
             wrong_return: arena.add_routine("wrong return", |asm| landing(asm, Reason::Return, gate))?,
             stray_return: arena.add_routine("stray return", |asm| {
@@ -315,13 +307,6 @@ fn load_guest(asm: &mut CodeAssembler, registers: &[AsmRegister64]) -> Result<()
     asm.sahf()?;
     asm.set_label(&mut loaded)?;
     load_registers(asm, registers)
-}
-
-fn emit_function_gate(asm: &mut CodeAssembler) -> Result<(), IcedError> {
-    save_registers(asm, &CALLER_SAVED)?;
-    call_handler(asm)?;
-    load_registers(asm, &CALLER_SAVED)?;
-    asm.ret()
 }
 
 /// Leaves the address of the [`Cpu`] in `r15`.

@@ -172,7 +172,8 @@ impl Handover {
             return Err(LaunchError::Handover);
         };
         let launch = Launch {
-            program: Program::at(Path::new(path), args.to_vec())?.started_as(Path::new(name)),
+            program: crate::with_spare_descriptors(|| Program::at(Path::new(path), args.to_vec()))?
+                .started_as(Path::new(name)),
             schedule: if *schedule == Schedule::Parallel as u64 {
                 Schedule::Parallel
             } else {
@@ -218,8 +219,10 @@ fn start<T: Tool>(
     let (shadow, handler_stack) = (ShadowStack::new()?, HandlerStack::new()?);
     let arena = Arena::new(launch.perf_map)?;
     let binary = launch.program.binary().to_owned();
-    // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
-    let image = unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }?;
+    let image = crate::with_spare_descriptors(|| {
+        // SAFETY: `leave_stack` has freed the kernel's stack below `top`, and `StartUp` vouches for one thread.
+        unsafe { launch.program.load(&start_up.environment, &start_up.auxv, top) }
+    })?;
     let program = Hidden::on(&binary);
     launch.spent.iter().for_each(|file| file.close());
     let cache = arena.start()..arena.end();

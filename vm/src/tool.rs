@@ -94,8 +94,6 @@ pub struct Hook {
     pub opaque: bool,
     /// Call [`Tool::leave`] when it ends.
     pub leave: bool,
-    /// It takes and returns no floating-point value, and its callers rely on nothing but the C ABI.
-    pub plain_abi: bool,
 }
 
 /// One call of a hooked function.
@@ -177,7 +175,7 @@ impl Routines<'_> {
 
     /// Leads to [`Tool::access`].
     pub fn access(&self) -> CodeAddr {
-        self.stubs.access_gate
+        self.stubs.light_gate
     }
 
     /// A routine that turns the payload in `eax` into a [`crate::StackId`], or into zero if only
@@ -224,8 +222,8 @@ pub trait Tool: Sync + 'static {
     fn blocking(&self, thread: &mut Self::Thread, word: GuestAddr, guest: &mut Guest) {}
 
     /// Every thread has slept on a futex with no time-out for a while. Only a signal can wake one:
-    /// `has_handlers` says whether the guest is ready for any.
-    fn stalled(&self, thread: &mut Self::Thread, has_handlers: bool, guest: &mut Guest) {}
+    /// `expects_signal` says whether the guest has a handler or a timer.
+    fn stalled(&self, thread: &mut Self::Thread, expects_signal: bool, guest: &mut Guest) {}
 
     /// The guest's handler for a signal that was sent to it is about to run.
     fn signalled(&self, thread: &mut Self::Thread, number: i32, guest: &mut Guest) {}

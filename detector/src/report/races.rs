@@ -102,6 +102,11 @@ impl Event<'_, '_> {
             let modules = lock(&self.detector.modules);
             return self.guest.frames_of(present).all(|frame| modules.is_runtime(frame.pc));
         }
+        if self.is_library_thread(self.thread.id, present)
+            || self.is_library_thread(earlier.thread, earlier.stack)
+        {
+            return true;
+        }
         let by_library = [present, earlier.stack].map(|stack| self.is_library_work(stack));
         by_library.contains(&true) && self.is_library_memory(address)
             || by_library == [true; 2] && self.is_new_descriptor(address, [present, earlier.stack])
@@ -112,6 +117,14 @@ impl Event<'_, '_> {
         let creates = |frame: &Frame| frame.runtime && frame.function.as_deref() == Some("pthread_create");
         stacks.iter().any(|&stack| self.stack_named(stack).iter().any(creates))
             && matches!(self.memory_named(address), Memory::Unknown)
+    }
+
+    /// The library's own threads, as for POSIX AIO, work on the program's memory under the library's locks.
+    fn is_library_thread(&self, thread: ThreadId, stack: StackId) -> bool {
+        let start = lock(&self.detector.threads).record(thread).and_then(|record| record.start);
+        let modules = lock(&self.detector.modules);
+        start.is_some_and(|start| modules.is_runtime(start))
+            && self.guest.frames_of(stack).all(|frame| modules.is_runtime(frame.pc))
     }
 
     /// Whether the library did this for its own ends, rather than the program through a hooked function.

@@ -122,8 +122,8 @@ impl Event<'_, '_> {
     }
 
     /// A handler could post a semaphore, and so let its waiter go on beside any cycle.
-    pub fn stalled(&mut self, has_handlers: bool) {
-        if has_handlers && !self.is_hopeless() {
+    pub fn stalled(&mut self, expects_signal: bool) {
+        if expects_signal && !self.is_hopeless() {
             return;
         }
         let mut threads: Vec<ThreadId> = lock(&self.detector.waits).keys().copied().collect();

@@ -41,6 +41,8 @@ pub(crate) enum Key {
     Library(u64),
     /// A POSIX signal, by number.
     Signal(u64),
+    /// A System V queue or set of semaphores, by its id. All POSIX queues share one key.
+    Ipc(u64),
 }
 
 impl Key {
@@ -58,6 +60,7 @@ impl Key {
         | HappensBefore(at)
         | Stream(at)
         | Signal(at)
+        | Ipc(at)
         | Library(at)) = self;
         at
     }

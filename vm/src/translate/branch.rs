@@ -208,13 +208,13 @@ impl<T: Tool> Emitter<'_, T> {
         let site =
             Site { role: Role::Hook, size: hook.leave.into(), tag: hook.tag, ..Site::plain(pc, self.mode) };
         let site = self.env.sites.intern(site);
-        let gate = if hook.plain_abi { self.env.stubs.function_gate } else { self.env.stubs.gate };
+        let gate = self.env.stubs.light_gate;
         gate::emit_call(&mut self.asm, gate, Payload::new(Reason::Hook, site.0))?;
         if hook.leave {
             let mut body = self.asm.create_label();
             self.asm.lea(r11, ptr(body))?;
             self.open_frame(site)?;
-            self.asm.jmp(self.env.stubs.call_hooked[usize::from(hook.plain_abi)].0)?;
+            self.asm.jmp(self.env.stubs.call_hooked.0)?;
             self.asm.set_label(&mut body)?;
             gate::call_prologue(&mut self.asm)?;
         }

@@ -37,7 +37,7 @@ impl<T: Tool> Emitter<'_, T> {
             matches!(instruction.op1_register(), EBX | EBP | R12D | R13D | R14D | R15D)
         };
         let is_exchange = instruction.has_lock_prefix() || instruction.mnemonic() == iced_x86::Mnemonic::Xchg;
-        let gate = if is_exchange && is_left_out { self.env.stubs.gate } else { self.env.stubs.access_gate };
+        let gate = if is_exchange && is_left_out { self.env.stubs.gate } else { self.env.stubs.light_gate };
         let payload = Payload::new(Reason::Access, site.0);
         self.load_address(instruction)?;
         if check.way == Way::Call {

@@ -114,6 +114,7 @@ fn listing(watch_memory: bool, guest: impl FnOnce(&mut CodeAssembler) -> Result<
 
     let places = [
         ("gate", stubs.gate.0),
+        ("light_gate", stubs.light_gate.0),
         ("exit", stubs.exit.0),
         ("exit_from_call", stubs.exit.0 - CALL_PROLOGUE),
         ("wrong_return", stubs.wrong_return.0),
