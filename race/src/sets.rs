@@ -97,6 +97,9 @@ impl Sets {
         self.begin_at(new);
         shadow.each_cell_with_sets(|cell| {
             scanned += 1;
+            if !cell.first(Kind::Read).more() && !cell.first(Kind::Write).more() {
+                return false;
+            }
             [Kind::Read, Kind::Write].into_iter().fold(false, |any, kind| {
                 let [first, second] = cell.pair(kind);
                 if second.is(Special::Set) {
@@ -107,7 +110,7 @@ impl Sets {
         });
         // The next collection waits until it can be paid for by the sets made meanwhile.
         let live = self.next.load(Relaxed) - new;
-        let next = live + self.least_words.max(live).max(scanned);
+        let next = live + self.least_words.max(live).max(scanned * 2);
         self.threshold.store(new + next, Relaxed);
         self.wants_collection.store(false, Relaxed);
         let kept = if next <= KEPT { KEPT } else { 0 };

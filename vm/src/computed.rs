@@ -69,7 +69,6 @@ impl Registers<'_> {
 
 /// An instruction, with all that does not depend on the registers.
 struct Decoded {
-    bytes: [u8; 15],
     instruction: Instruction,
     accesses: SmallVec<[(UsedMemory, AccessKind); 2]>,
     masks_by_element: bool,
@@ -77,30 +76,32 @@ struct Decoded {
 
 impl Decoded {
     fn at(pc: GuestAddr) -> Self {
-        let (instruction, mut bytes) = (decode_one(pc), [0; 15]);
-        memory::read_prefix(pc, &mut bytes);
+        let instruction = decode_one(pc);
         let mut factory = InstructionInfoFactory::new();
         let accesses = explicit_accesses(&instruction, factory.info(&instruction));
         Self {
-            bytes,
             instruction,
             accesses: accesses.map(|(memory, kind)| (*memory, kind)).collect(),
             masks_by_element: instruction.op_mask() != Register::None && masks_by_element(&instruction),
         }
     }
-
-    fn is_still_there(&self) -> bool {
-        let (mut bytes, len) = ([0; 15], self.instruction.len());
-        memory::read(GuestAddr(self.instruction.ip()), &mut bytes[..len]).is_ok()
-            && bytes[..len] == self.bytes[..len]
-    }
 }
 
 /// The instructions that one thread has brought here, since decoding costs far more than the check.
 #[derive(Default)]
-pub(crate) struct Memo(FxHashMap<GuestAddr, Decoded>);
+pub(crate) struct Memo {
+    decoded: FxHashMap<GuestAddr, Decoded>,
+    code_changes: u32,
+}
 
 impl Memo {
+    /// Forgets everything if any code has changed since the last call.
+    pub fn refresh(&mut self, code_changes: u32) {
+        if std::mem::replace(&mut self.code_changes, code_changes) != code_changes {
+            self.decoded.clear();
+        }
+    }
+
     pub fn for_each_access(
         &mut self,
         pc: GuestAddr,
@@ -108,10 +109,7 @@ impl Memo {
         regions: &Mutex<Regions>,
         mut visit: impl FnMut(AccessKind, GuestAddr, u64),
     ) {
-        let decoded = self.0.entry(pc).or_insert_with(|| Decoded::at(pc));
-        if !decoded.is_still_there() {
-            *decoded = Decoded::at(pc);
-        }
+        let decoded = self.decoded.entry(pc).or_insert_with(|| Decoded::at(pc));
         let registers = Registers { regions, cpu, vectors: OnceCell::new() };
         for (memory, kind) in &decoded.accesses {
             extents(decoded, memory, &registers, &mut |address, size| {

@@ -23,6 +23,8 @@ pub(crate) struct Engine {
     pub cache: Mutex<Cache>,
     /// Counts the times that the cache has been emptied.
     pub generation: AtomicU32,
+    /// Counts the times that any translation has been dropped.
+    pub code_changes: AtomicU32,
     pub stubs: Stubs,
     pub table: LookupTable,
     pub sites: Sites,
@@ -70,6 +72,7 @@ impl Engine {
             table: LookupTable::new(stubs.not_found)?,
             cache: Mutex::new(Cache::new(arena)),
             generation: AtomicU32::new(0),
+            code_changes: AtomicU32::new(0),
             stubs,
             sites: Sites::new()?,
             contexts,
@@ -154,9 +157,11 @@ impl Engine {
     pub fn empty_cache(&self) {
         lock(&self.cache).clear(&self.table);
         self.generation.fetch_add(1, Relaxed);
+        self.code_changes.fetch_add(1, Relaxed);
     }
 
     pub fn discard_code(&self, range: &Range<GuestAddr>) {
+        self.code_changes.fetch_add(1, Relaxed);
         lock(&self.cache).discard(range, &self.table);
     }
 }

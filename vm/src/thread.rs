@@ -60,6 +60,7 @@ impl<T: Tool> Thread<T> {
     fn dispatch(&mut self, payload: Payload) {
         match payload.reason() {
             Reason::Access => self.access(payload.site()),
+            Reason::ComputedAccess => self.computed_access(payload.site()),
             Reason::Hook => self.enter_hook(payload.site()),
             Reason::HookReturn if self.leave_hook() => {}
             Reason::HookReturn => self.vcpu.cpu.next = self.vcpu.engine.stubs.stray_return.0,
@@ -72,8 +73,7 @@ impl<T: Tool> Thread<T> {
         self.vcpu.pc = GuestAddr(self.vcpu.cpu.target);
         let engine = self.vcpu.engine;
         match payload.reason() {
-            Reason::Access | Reason::Hook | Reason::HookReturn => return,
-            Reason::ComputedAccess => return self.computed_access(payload.site()),
+            Reason::Access | Reason::ComputedAccess | Reason::Hook | Reason::HookReturn => return,
             Reason::Segment => {
                 return set_gs_base(if payload.argument() == 1 {
                     self.vcpu.cpu.gs_base
@@ -122,19 +122,23 @@ impl<T: Tool> Thread<T> {
         tool.access(state, access, &mut guest);
     }
 
+    #[inline(never)]
     fn computed_access(&mut self, id: SiteId) {
         let site = self.vcpu.engine.sites.get(id);
-        let mut accesses = smallvec::SmallVec::<[Access; 4]>::new();
+        let mut accesses = smallvec::SmallVec::<[(AccessKind, GuestAddr, u64); 16]>::new();
+        self.vcpu.irregular.refresh(self.vcpu.engine.code_changes.load(Relaxed));
         self.vcpu.irregular.for_each_access(
             site.pc,
             self.vcpu.cpu,
             &self.vcpu.engine.regions,
             |kind, address, size| {
-                accesses.push(Access { kind, address, size, tag: site.tag });
+                accesses.push((kind, address, size));
             },
         );
         let (tool, state, mut guest) = self.event(id);
-        accesses.into_iter().for_each(|access| tool.access(state, access, &mut guest));
+        for &(kind, address, size) in &accesses {
+            tool.access(state, Access { kind, address, size, tag: site.tag }, &mut guest);
+        }
     }
 
     #[inline(never)]
