@@ -171,6 +171,8 @@ pub enum What {
     Exit,
     /// Any other call.
     Call,
+    /// In a snapshot, waits for nothing.
+    Run,
     #[default]
     #[serde(other)]
     Unknown,

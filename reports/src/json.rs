@@ -7,7 +7,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 use crate::escape::is_active;
-use crate::{Crash, Finding, Process, Summary};
+use crate::{Crash, Finding, Process, Snapshot, Summary};
 
 /// Changes only if a field is removed or changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
@@ -19,6 +19,7 @@ pub enum Line {
     Version(Header),
     Finding(Finding),
     Crash(Crash),
+    Snapshot(Snapshot),
     Summary(Summary),
     /// A line from a later version.
     #[serde(other)]

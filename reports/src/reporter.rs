@@ -22,8 +22,8 @@ use crate::source::Sources;
 use crate::tally::Record;
 use crate::text::TextFormat;
 use crate::{
-    Cause, CauseId, Crash, FORMAT_VERSION, Filter, Finding, Frame, Header, Limit, Line, Options, Outcome,
-    Process, Sink, json, text_from_bytes,
+    Cause, CauseId, Crash, FORMAT_VERSION, Filter, Finding, Frame, Header, Limit, Line, Occasion, Options,
+    Outcome, Process, Sink, Snapshot, json, text_from_bytes,
 };
 
 /// One line, ready to print after `unsnarl: `.
@@ -222,14 +222,17 @@ impl Reporter {
         let mut state = self.state();
         (crash.pid, crash.process) = (std::process::id(), state.process.clone());
         quote_source(&mut crash.stack, &mut state.sources);
-        state.collect();
         let text = state.run.format.crash(&crash, !state.is_outermost());
-        state.deliver(Channel::Json, Line::Crash(crash).to_json());
-        // Test suites crash children on purpose, and then compare standard error.
-        if state.is_outermost() || state.run.text.destination != Destination::StandardError {
-            state.deliver(Channel::Text, text);
-        }
-        let _ = state.ledger.flush();
+        state.announce(&Line::Crash(crash), text, true);
+    }
+
+    /// Writes what every thread of this process is doing.
+    pub fn snapshot(&self, mut snapshot: Snapshot) {
+        let mut state = self.state();
+        (snapshot.pid, snapshot.process) = (std::process::id(), state.process.clone());
+        let text = state.run.format.snapshot(&snapshot, !state.is_outermost());
+        let by_signal = snapshot.occasion == Occasion::Signal;
+        state.announce(&Line::Snapshot(snapshot), text, by_signal);
     }
 
     /// At exit, with the number of threads that the process has had. The outermost process writes the
@@ -312,6 +315,17 @@ impl State {
             let _ = self.ledger.flush();
         }
         Some(id)
+    }
+
+    /// Writes something that is not a finding.
+    fn announce(&mut self, line: &Line, text: String, by_signal: bool) {
+        self.collect();
+        self.deliver(Channel::Json, line.to_json());
+        // Test suites crash and kill children on purpose, and then compare standard error.
+        if !by_signal || self.is_outermost() || self.run.text.destination != Destination::StandardError {
+            self.deliver(Channel::Text, text);
+        }
+        let _ = self.ledger.flush();
     }
 
     /// Returns false if there is no such output, or if the text was left to the outermost process.

@@ -4,6 +4,7 @@
 //! escapes and line breaks in it are this module's own.
 
 mod excerpt;
+mod snapshot;
 mod stack;
 mod wording;
 

@@ -51,7 +51,7 @@ impl Finding {
     }
 }
 
-fn abridged(mut items: Vec<String>) -> Vec<String> {
+pub(super) fn abridged(mut items: Vec<String>) -> Vec<String> {
     if items.len() > LISTED + 1 {
         let rest = items.split_off(LISTED).len();
         items.push(format!("{rest} more"));
@@ -88,6 +88,7 @@ fn noun(what: What) -> &'static str {
         What::Destroy => "destruction",
         What::Join => "join",
         What::Exit => "exit",
+        What::Run => "run",
         What::Call | What::Unknown => "call",
     }
 }
@@ -114,6 +115,7 @@ pub(super) fn verb(event: &Event) -> String {
         What::Destroy => format!("destroys {object}"),
         What::Join => "waits for a thread to end".to_owned(),
         What::Exit => "exits".to_owned(),
+        What::Run => "runs".to_owned(),
         What::Call | What::Unknown if event.lock.is_none() => "makes a call".to_owned(),
         What::Call | What::Unknown => format!("uses {object}"),
     }
