@@ -1,8 +1,9 @@
 //! Heap blocks: their sizes, for `free`, and their origins, for reports.
 //!
-//! A small block is one word in the shadow note of its address. The rest are in a map.
+//! A small block is one word in the shadow note of its address. The rest are in a map. The word stays when
+//! the block is freed, so that a use after that can still name the allocation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 
 use race::{Access, Earlier, Kind};
@@ -17,6 +18,10 @@ const STACK_BITS: u32 = StackId::LIMIT.ilog2() + 1;
 const NOTE_ALIGNMENT: u64 = 16;
 /// The note of a block that is in the map.
 const LARGE: u64 = u64::MAX;
+/// Set in the note of a block that has been freed.
+const FREED: u64 = 1 << 63;
+/// How many of the blocks that left the map are remembered.
+const REMEMBERED_FREES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
@@ -28,7 +33,7 @@ pub(crate) struct Block {
 impl Block {
     #[inline]
     fn pack(self) -> Option<u64> {
-        let fits = self.size >> SIZE_BITS == 0 && self.thread.0 < u32::MAX >> (SIZE_BITS + STACK_BITS - 32);
+        let fits = self.size >> SIZE_BITS == 0 && self.thread.0 < u32::MAX >> (SIZE_BITS + STACK_BITS - 31);
         fits.then(|| {
             (u64::from(self.thread.0) << STACK_BITS | u64::from(self.stack.0)) << SIZE_BITS | self.size
         })
@@ -39,11 +44,25 @@ impl Block {
         let (stack, thread) =
             ((note >> SIZE_BITS) as u32 % (1 << STACK_BITS), (note >> (SIZE_BITS + STACK_BITS)) as u32);
         let block = Self { size: note % (1 << SIZE_BITS), stack: StackId(stack), thread: ThreadId(thread) };
-        (note != 0 && note != LARGE).then_some(block)
+        (note.cast_signed() > 0).then_some(block)
     }
 }
 
-pub(crate) type LargeBlocks = BTreeMap<u64, Block>;
+#[derive(Default)]
+pub(crate) struct LargeBlocks {
+    pub live: BTreeMap<u64, Block>,
+    /// Latest first.
+    freed: VecDeque<(u64, Block)>,
+}
+
+impl LargeBlocks {
+    fn remove(&mut self, address: u64) -> Option<Block> {
+        let block = self.live.remove(&address)?;
+        self.freed.truncate(REMEMBERED_FREES - 1);
+        self.freed.push_front((address, block));
+        Some(block)
+    }
+}
 
 impl Detector {
     #[inline]
@@ -52,7 +71,7 @@ impl Detector {
         let packed = block.pack().filter(|_| note.is_some());
         note.inspect(|note| note.store(packed.unwrap_or(LARGE), Relaxed));
         if packed.is_none() {
-            lock(&self.large_blocks).insert(address, block);
+            lock(&self.large_blocks).live.insert(address, block);
         }
     }
 
@@ -61,26 +80,48 @@ impl Detector {
         if address.is_multiple_of(NOTE_ALIGNMENT) {
             let note = self.races.existing_note(address)?;
             let packed = note.load(Relaxed);
-            note.store(0, Relaxed);
             if packed != LARGE {
+                note.store(packed | FREED, Relaxed);
                 return Block::unpack(packed);
             }
+            note.store(0, Relaxed);
         }
-        lock(&self.large_blocks).remove(&address)
+        lock(&self.large_blocks).remove(address)
     }
 
     /// The block that holds `address`, and where it starts.
     pub(crate) fn block_at(&self, address: u64) -> Option<(u64, Block)> {
-        let holds = |(start, block): &(u64, Block)| address - start < block.size.max(1);
-        let starts =
-            (address.saturating_sub(1 << SIZE_BITS) / NOTE_ALIGNMENT..=address / NOTE_ALIGNMENT).rev();
-        let notes = starts
-            .map_while(|at| Some((at * NOTE_ALIGNMENT, self.races.existing_note(at * NOTE_ALIGNMENT)?)));
-        let mut small = notes.filter_map(|(start, note)| Some((start, Block::unpack(note.load(Relaxed))?)));
-        let large =
-            lock(&self.large_blocks).range(..=address).next_back().map(|(&start, &block)| (start, block));
-        large.filter(holds).or_else(|| small.next().filter(holds))
+        let mut small =
+            self.notes_below(address).filter_map(|(start, note)| Some((start, Block::unpack(note)?)));
+        let large = lock(&self.large_blocks)
+            .live
+            .range(..=address)
+            .next_back()
+            .map(|(&start, &block)| (start, block));
+        large.filter(holds(address)).or_else(|| small.next().filter(holds(address)))
     }
+
+    /// The block that held `address` until it was freed, unless its start has been used again since.
+    pub(crate) fn freed_block_at(&self, address: u64) -> Option<(u64, Block)> {
+        let is_it =
+            |found: &(u64, Block)| holds(address)(found) && self.races.were_freed_alike(found.0, address);
+        let freed = self.notes_below(address).filter(|&(_, note)| note != LARGE);
+        let small = freed.filter_map(|(start, note)| Some((start, Block::unpack(note ^ FREED)?)));
+        let large = lock(&self.large_blocks).freed.iter().copied().find(is_it);
+        // Notes inside the block are left from older ones.
+        small.filter(is_it).chain(large).min_by_key(|&(start, _)| start)
+    }
+
+    /// Every note of a small block that could hold `address`, nearest first.
+    fn notes_below(&self, address: u64) -> impl Iterator<Item = (u64, u64)> {
+        let slots = address.saturating_sub(1 << SIZE_BITS) / NOTE_ALIGNMENT..=address / NOTE_ALIGNMENT;
+        let starts = slots.rev().map(|slot| slot * NOTE_ALIGNMENT);
+        starts.map_while(|start| Some((start, self.races.existing_note(start)?.load(Relaxed))))
+    }
+}
+
+fn holds(address: u64) -> impl Fn(&(u64, Block)) -> bool {
+    move |(start, block)| address.wrapping_sub(*start) < block.size.max(1)
 }
 
 /// No allocator hands out the rest of a block's last granule.

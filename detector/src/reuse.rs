@@ -23,7 +23,7 @@ impl Event<'_, '_> {
         self.forget_objects(range.clone());
         self.detector.races.discard(range.clone());
         self.forget_annotations(range.clone());
-        lock(&self.detector.large_blocks).extract_if(range, |_, _| true).for_each(drop);
+        lock(&self.detector.large_blocks).live.extract_if(range, |_, _| true).for_each(drop);
     }
 
     #[inline]

@@ -118,6 +118,15 @@ impl Races {
         outcome
     }
 
+    /// Whether both addresses are in freed memory, and one thread freed them from one place in one epoch.
+    pub fn were_freed_alike(&self, a: u64, b: u64) -> bool {
+        let freer = |address| {
+            let cell = self.shadow.existing_cell(address)?;
+            cell.first(Kind::Write).is(Special::Freed).then(|| cell.first(Kind::Read).0)
+        };
+        freer(a).is_some() && freer(a) == freer(b)
+    }
+
     fn poison(
         &self,
         thread: &Thread,

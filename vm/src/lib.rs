@@ -47,7 +47,7 @@ pub use loader::{LoadError, Program};
 pub use process::with_spare_descriptors;
 pub use regions::Attributes;
 pub use sched::Schedule;
-pub use stacks::StackId;
+pub use stacks::{Activation, LiveStack, StackId};
 pub use syscall::table::{DescriptorEffect, Syscall};
 pub use tool::{
     Access, AccessKind, Call, Ending, Hook, Mapping, NewThread, Operand, Place, Routines, Shortfall,

@@ -164,7 +164,7 @@ impl Event<'_, '_> {
             let on_stack = place.stack.contains(&address);
             (on_stack || place.thread_local().contains(&address)).then_some((id, on_stack))
         });
-        match (owner, self.detector.block_at(address)) {
+        match (owner, self.detector.block_at(address).or_else(|| self.detector.freed_block_at(address))) {
             (Some((id, true)), _) => Memory::Stack { thread: self.thread_named(id), name: None },
             (_, Some((start, block))) => Memory::Heap {
                 address: start,

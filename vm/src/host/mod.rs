@@ -4,6 +4,7 @@ pub(crate) mod call;
 pub(crate) mod file;
 mod mem;
 mod placement;
+pub(crate) mod preserved;
 pub(crate) mod region;
 pub(crate) mod thread;
 pub(crate) mod vector;

@@ -108,6 +108,10 @@ impl Scheduler {
         lock(&self.state).budgets.insert(id, budget);
     }
 
+    pub fn budget_of(&self, id: ThreadId) -> Option<*const AtomicI32> {
+        lock(&self.state).budgets.get(&id).map(|&budget| std::ptr::from_ref(budget))
+    }
+
     /// Adds a new thread, which waits at `seat`.
     pub fn admit(&self, seat: &Arc<Seat>) {
         let mut state = lock(&self.state);
