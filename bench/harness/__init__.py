@@ -1,0 +1,1 @@
+"""What the `compare` and `chart` commands are made of."""
