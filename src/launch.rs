@@ -1,19 +1,14 @@
 //! Puts the engine, a tool and the reporter together, for a new run or after the guest's `exec`.
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::Write;
 use std::path::Path;
 
-use clap::Parser;
 use detector::{Detector, Settings};
 use reports::{Reporter, Sink};
 use vm::{Guest, Handover, Launch, LaunchError, NewThread, Program, StartUp};
 
-use crate::cli::{Cli, Tool};
-
-/// The status for an output that cannot be written, as for any other bad option.
-const USAGE: i32 = 2;
+use crate::cli::{self, RunArgs, Tool};
+use crate::exit::{USAGE, fail};
 
 /// Shadow memory is reserved as it is needed. With less than this, even a small program would run unchecked.
 const ADDRESS_SPACE: u64 = 256 << 30;
@@ -31,11 +26,6 @@ impl vm::Tool for NoTool {
     }
 }
 
-fn fail(error: impl Display, status: i32) -> ! {
-    let _ = writeln!(std::io::stderr(), "unsnarl: {error}");
-    std::process::exit(status)
-}
-
 fn cannot_launch(error: LaunchError) -> ! {
     fail(&error, error.exit_status())
 }
@@ -48,7 +38,7 @@ fn sink(launch: &Launch) -> Option<Sink> {
 pub fn run(start_up: StartUp, args: Vec<OsString>) -> ! {
     let (launch, detection) = match &args[..] {
         [_, flag, rest @ ..] if flag == Handover::FLAG => after_exec(rest),
-        _ => new_run(Cli::parse_from(args)),
+        _ => new_run(cli::parse(args)),
     };
     let Some((settings, reporter)) = detection else { vm::run(start_up, launch, NoTool, cannot_launch) };
     let detector = Detector::new(settings, reporter, launch.schedule)
@@ -56,7 +46,7 @@ pub fn run(start_up: StartUp, args: Vec<OsString>) -> ! {
     vm::run(start_up, launch, detector, cannot_launch)
 }
 
-fn new_run(cli: Cli) -> (Launch, Option<(Settings, Reporter)>) {
+fn new_run(cli: RunArgs) -> (Launch, Option<(Settings, Reporter)>) {
     let program = Program::find(&cli.command[0], cli.command.clone())
         .unwrap_or_else(|error| cannot_launch(error.into()));
     let mut launch = Launch::new(program, cli.schedule());

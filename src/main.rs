@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod cli;
+mod exit;
 mod launch;
 
 use std::ffi::{c_char, c_int};
