@@ -23,6 +23,9 @@ pub struct Finding {
     /// The seed of the random schedule that shows this finding again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
+    /// The baseline holds this cause, so it fails no run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub baseline: bool,
     /// In the order that each constructor gives.
     pub events: Vec<Event>,
     #[serde(skip_serializing_if = "Memory::is_unknown")]

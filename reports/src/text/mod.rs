@@ -5,8 +5,9 @@
 
 mod excerpt;
 mod snapshot;
-mod stack;
-mod wording;
+pub(crate) mod stack;
+mod summary;
+pub(crate) mod wording;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,9 +16,8 @@ use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
 use crate::escape::printable;
-use crate::frame::{base_name, site, without_parameters};
-use crate::{Crash, Event, Finding, Frame, Memory, Process, Summary, Thread};
-use wording::counted;
+use crate::frame::{base_name, site};
+use crate::{Crash, Event, Finding, Frame, Memory, Process, Thread};
 
 const PLAIN: Style = Style::new();
 const STRONG: Style = Style::new().bold();
@@ -66,10 +66,7 @@ impl TextFormat {
     }
 
     pub fn crash(self, crash: &Crash, name_process: bool) -> String {
-        let at = crash.address.map(|address| format!(" at address {address:#x}")).unwrap_or_default();
-        let headline =
-            format!("the program was killed by {}{at}{}", crash.signal, wording::place(&crash.stack));
-        let label = format!("{} receives {}", wording::thread_name(&crash.thread), crash.signal);
+        let (headline, label) = (crash.headline(), crash.label());
         let labels: Vec<_> = site(&crash.stack).map(|frame| (frame, label.clone())).into_iter().collect();
         let mut page = self.page(excerpt::head("crash", &headline, &labels, self.colour));
         page.gap();
@@ -90,40 +87,6 @@ impl TextFormat {
         if !stack.is_empty() {
             page.stack(4, stack);
         }
-        page.text
-    }
-
-    pub fn summary(self, summary: &Summary) -> String {
-        let mut page = self.page(String::new());
-        let kinds = summary.kinds.iter().map(|(&kind, &count)| {
-            let (one, many) = wording::kind_nouns(kind);
-            counted(count as u64, one, many)
-        });
-        let (style, mut total) = match summary.findings {
-            0 => (NOTE, "no findings".to_owned()),
-            _ => (ERROR, kinds.collect::<Vec<_>>().join(", ")),
-        };
-        if summary.processes > 1 {
-            let _ = write!(
-                total,
-                " in {} processes, {} with threads",
-                summary.processes, summary.threaded_processes
-            );
-        }
-        page.tagged(style, "unsnarl", &total);
-        let width = summary.causes.iter().map(|cause| cause.count.to_string().len()).max().unwrap_or(0);
-        for cause in &summary.causes {
-            page.line(2, PLAIN, &format!("{:>width$}x {} [{}]", cause.count, cause.headline, cause.id));
-        }
-        if summary.hidden > 0 {
-            page.tagged(
-                NOTE,
-                "note",
-                &format!("filters hid {}", counted(summary.hidden as u64, "finding", "findings")),
-            );
-        }
-        summary.limits.iter().for_each(|limit| page.tagged(NOTE, "note", &wording::limit(limit)));
-        summary.write_errors.iter().for_each(|error| page.tagged(ERROR, "error", error));
         page.text
     }
 
@@ -191,19 +154,8 @@ impl Page {
     }
 
     fn origin(&mut self, thread: &Thread) {
-        let runs = thread
-            .start_function
-            .as_deref()
-            .map(|function| format!("runs `{}`", without_parameters(function)));
-        let created = thread.creator.map(|creator| format!("was created by thread {creator}"));
-        let facts = match (runs, created) {
-            _ if thread.id == 1 => "is the main thread".to_owned(),
-            (Some(runs), Some(created)) => format!("{runs} and {created}"),
-            (Some(fact), None) | (None, Some(fact)) => fact,
-            (None, None) if thread.creation_stack.is_empty() => return,
-            (None, None) => "was created at".to_owned(),
-        };
-        self.tagged(NOTE, "note", &format!("{} {facts}", wording::thread_name(thread)));
+        let Some(origin) = wording::origin(thread) else { return };
+        self.tagged(NOTE, "note", &origin);
         self.stack(4, &thread.creation_stack);
     }
 

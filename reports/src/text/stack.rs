@@ -9,13 +9,13 @@ use crate::frame::base_name;
 /// Runaway recursion is cut here. The JSON has every frame.
 const MOST_FRAMES: usize = 48;
 
-pub(super) struct StackLine {
+pub(crate) struct StackLine {
     pub text: String,
     /// Not the programmer's own code.
     pub minor: bool,
 }
 
-pub(super) fn lines(stack: &[Frame], show_runtime_frames: bool) -> Vec<StackLine> {
+pub(crate) fn lines(stack: &[Frame], show_runtime_frames: bool) -> Vec<StackLine> {
     let outermost_own = stack.iter().rposition(|frame| !frame.is_library()).filter(|_| !show_runtime_frames);
     let is_shown = |index: usize| {
         outermost_own

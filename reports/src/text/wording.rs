@@ -2,8 +2,10 @@
 //!
 //! Invariant: phrases hold the program's text as it is. Each format escapes them in its own way.
 
-use crate::frame::{base_name, site};
-use crate::{Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, What};
+use crate::frame::{base_name, site, without_parameters};
+use crate::{
+    Crash, Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, What,
+};
 
 /// A headline names this many locks or threads, and counts the rest.
 const LISTED: usize = 4;
@@ -51,7 +53,18 @@ impl Finding {
     }
 }
 
-pub(super) fn abridged(mut items: Vec<String>) -> Vec<String> {
+impl Crash {
+    pub fn headline(&self) -> String {
+        let at = self.address.map(|address| format!(" at address {address:#x}")).unwrap_or_default();
+        format!("the program was killed by {}{at}{}", self.signal, place(&self.stack))
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{} receives {}", thread_name(&self.thread), self.signal)
+    }
+}
+
+pub(crate) fn abridged(mut items: Vec<String>) -> Vec<String> {
     if items.len() > LISTED + 1 {
         let rest = items.split_off(LISTED).len();
         items.push(format!("{rest} more"));
@@ -60,7 +73,7 @@ pub(super) fn abridged(mut items: Vec<String>) -> Vec<String> {
 }
 
 /// " in `add` (bank.c:12)", or as much of it as is known.
-pub(super) fn place(stack: &[Frame]) -> String {
+pub(crate) fn place(stack: &[Frame]) -> String {
     let Some(frame) = site(stack) else { return String::new() };
     let position = match (frame.position(), &frame.module) {
         (Some((file, line)), _) => format!("{}:{line}", base_name(file)),
@@ -94,7 +107,7 @@ fn noun(what: What) -> &'static str {
 }
 
 /// What the event's thread does, such as "writes 4 bytes".
-pub(super) fn verb(event: &Event) -> String {
+pub(crate) fn verb(event: &Event) -> String {
     let bytes = event
         .size
         .filter(|&size| size > 0)
@@ -122,7 +135,7 @@ pub(super) fn verb(event: &Event) -> String {
 }
 
 /// The sentence for one event, which says how it relates to the others.
-pub(super) fn event_label(finding: &Finding, index: usize) -> String {
+pub(crate) fn event_label(finding: &Finding, index: usize) -> String {
     let event = &finding.events[index];
     let (thread, verb) = (thread_name(&event.thread), verb(event));
     match finding.kind {
@@ -134,14 +147,29 @@ pub(super) fn event_label(finding: &Finding, index: usize) -> String {
     }
 }
 
-pub(super) fn thread_name(thread: &Thread) -> String {
+pub(crate) fn thread_name(thread: &Thread) -> String {
     match &thread.name {
         Some(name) if !name.is_empty() => format!("thread {} \"{name}\"", thread.id),
         _ => format!("thread {}", thread.id),
     }
 }
 
-fn lock_name(event: &Event) -> String {
+/// What the thread runs, and who created it.
+pub(crate) fn origin(thread: &Thread) -> Option<String> {
+    let runs =
+        thread.start_function.as_deref().map(|function| format!("runs `{}`", without_parameters(function)));
+    let created = thread.creator.map(|creator| format!("was created by thread {creator}"));
+    let facts = match (runs, created) {
+        _ if thread.id == 1 => "is the main thread".to_owned(),
+        (Some(runs), Some(created)) => format!("{runs} and {created}"),
+        (Some(fact), None) | (None, Some(fact)) => fact,
+        (None, None) if thread.creation_stack.is_empty() => return None,
+        (None, None) => "was created at".to_owned(),
+    };
+    Some(format!("{} {facts}", thread_name(thread)))
+}
+
+pub(crate) fn lock_name(event: &Event) -> String {
     event.lock.as_ref().map_or("a lock".to_owned(), lock_without_mode)
 }
 
@@ -159,7 +187,7 @@ fn lock_without_mode(lock: &Lock) -> String {
     lock.name.as_ref().map_or_else(|| format!("{kind} {:#x}", lock.address), |name| format!("`{name}`"))
 }
 
-pub(super) fn lock_with_mode(lock: &Lock) -> String {
+pub(crate) fn lock_with_mode(lock: &Lock) -> String {
     lock_without_mode(lock) + if lock.mode == LockMode::Shared { " (for reading)" } else { "" }
 }
 
@@ -177,7 +205,7 @@ fn memory_name(memory: &Memory) -> Option<String> {
 }
 
 /// What follows "the memory is".
-pub(super) fn memory_description(memory: &Memory) -> Option<String> {
+pub(crate) fn memory_description(memory: &Memory) -> Option<String> {
     let into = |offset: u64| match offset {
         0 => String::new(),
         _ => format!("{} into ", counted(offset, "byte", "bytes")),
@@ -209,7 +237,7 @@ pub(super) fn memory_description(memory: &Memory) -> Option<String> {
 }
 
 /// Advice, where the finding itself makes it plain.
-pub(super) fn hint(finding: &Finding) -> Option<String> {
+pub(crate) fn hint(finding: &Finding) -> Option<String> {
     match (finding.kind, finding.events.as_slice()) {
         (Kind::LockOrder, _) => {
             Some("these threads can deadlock; take the locks in one order everywhere".to_owned())
@@ -239,7 +267,7 @@ pub(super) fn hint(finding: &Finding) -> Option<String> {
     }
 }
 
-pub(super) fn limit(limit: &Limit) -> String {
+pub(crate) fn limit(limit: &Limit) -> String {
     match limit {
         Limit::HistoryReset { count } => {
             format!("history was reset {}; a race across a reset is missed", counted(*count, "time", "times"))
@@ -258,7 +286,7 @@ pub(super) fn limit(limit: &Limit) -> String {
 }
 
 /// The singular and the plural.
-pub(super) fn kind_nouns(kind: Kind) -> (&'static str, &'static str) {
+pub(crate) fn kind_nouns(kind: Kind) -> (&'static str, &'static str) {
     match kind {
         Kind::DataRace => ("data race", "data races"),
         Kind::UseAfterFree => ("use after free", "uses after free"),
@@ -269,6 +297,6 @@ pub(super) fn kind_nouns(kind: Kind) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) fn counted(count: u64, one: &str, many: &str) -> String {
+pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
