@@ -60,8 +60,9 @@ static void respond(Connection *c) {
         pthread_mutex_unlock(&store_lock);
 #ifdef PLANTED // Replies with the counter, read after the lock is gone.
         c->total = store[key]; // RACE
-#endif
+#else
         c->total += amount;
+#endif
         size += snprintf(output + size, sizeof output - size, "OK %012" PRIu64 "\n", c->total);
     }
     c->filled -= line - c->input;
