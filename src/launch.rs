@@ -51,6 +51,9 @@ fn new_run(cli: RunArgs) -> (Launch, Option<(Settings, Reporter)>) {
         .unwrap_or_else(|error| cannot_launch(error.into()));
     let mut launch = Launch::new(program, cli.schedule());
     launch.perf_map = cli.perf_map;
+    if let Some(length) = cli.timeout.filter(|length| !length.is_zero()) {
+        launch.limit_time(length);
+    }
     if cli.tool == Tool::None {
         return (launch, None);
     }

@@ -68,6 +68,10 @@ impl Tool for Detector {
         self.handle(thread, guest, |event| event.exit());
     }
 
+    fn last_look(&self, ending: Ending, threads: &mut [(&mut Thread, Guest)]) {
+        self.report_hang(ending, threads);
+    }
+
     fn finish(&self, thread: &mut Thread, ending: Ending, guest: &mut Guest) -> i32 {
         with_spare_descriptors(|| self.handle(thread, guest, |event| event.finish(ending))).into()
     }

@@ -1,6 +1,7 @@
 //! The options of a run.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum, ValueHint};
 
@@ -15,6 +16,10 @@ pub struct RunArgs {
 
     #[command(flatten)]
     pub selection: SelectionArgs,
+
+    /// End the run after, say, 30s or 5m, and show what each thread was doing
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
 
     /// Run child programs with this name or path natively
     #[arg(long, value_name = "GLOB", hide_short_help = true)]
@@ -52,6 +57,13 @@ pub enum Tool {
     Detector,
     /// Run the engine alone, to measure it
     None,
+}
+
+/// A number with no unit is in seconds, as for `timeout`.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    let unit = if text.trim().parse::<f64>().is_ok() { "s" } else { "" };
+    // Nobody means months by `5M`.
+    humantime::parse_duration(&format!("{}{unit}", text.trim().to_lowercase()))
 }
 
 impl RunArgs {

@@ -12,8 +12,10 @@ use crate::gate::{CALL_PROLOGUE, CodeAddr, Stubs};
 use crate::launch::internal_error;
 use crate::regions::Regions;
 use crate::sched::{Schedule, Scheduler};
+use crate::signal::TimeLimit;
 use crate::sites::{Mode, Sites};
 use crate::stacks::{Contexts, Parked};
+use crate::thread::Roster;
 use crate::tool::Routines;
 use crate::translate::{self, Environment, Settings, translate};
 use crate::{GuestAddr, Tool, lock, with_vector_state_saved};
@@ -40,6 +42,8 @@ pub(crate) struct Engine {
     /// The guest has opened its own `/proc/PID/mem`.
     pub opened_memory: AtomicBool,
     pub scheduler: Scheduler,
+    pub roster: Mutex<Roster>,
+    pub time_limit: Option<TimeLimit>,
     pub executable: PathBuf,
     pub threads_created: AtomicU32,
     /// What the first thread passed to `exit`: the status of a process whose threads all exit one by one.
@@ -83,6 +87,8 @@ impl Engine {
             locks_new_mappings: AtomicBool::new(false),
             opened_memory: AtomicBool::new(false),
             scheduler: Scheduler::new(schedule),
+            roster: Mutex::default(),
+            time_limit: None,
             executable,
             threads_created: AtomicU32::new(1),
             leader_status: AtomicI32::new(0),

@@ -10,7 +10,7 @@ use crate::regions::Attributes;
 use crate::sites::{Mode, Role, SiteId};
 use crate::stacks::StackId;
 use crate::vcpu::Vcpu;
-use crate::{GuestAddr, ThreadId, lock};
+use crate::{GuestAddr, SystemCall, ThreadId, lock};
 
 pub struct Guest<'a> {
     pub(crate) vcpu: &'a mut Vcpu,
@@ -50,6 +50,11 @@ impl Guest<'_> {
 
     pub fn pc(&self) -> GuestAddr {
         self.vcpu.engine.sites.get(self.site).pc
+    }
+
+    /// The system call that the thread is in, or that a signal has just cut short.
+    pub fn system_call(&self) -> Option<SystemCall> {
+        self.vcpu.in_call.map(|(_, call)| call)
     }
 
     /// Whether this is inside an opaque hook.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 use std::{fmt, io};
 
 use syscalls::Sysno;
@@ -21,7 +22,7 @@ use crate::host::thread::{HOST_STACK, auxiliary_value, leave_stack};
 use crate::loader::{AuxEntry, Image, LoadError, Program, host_auxv};
 use crate::process::{Limits, Process, VIRTUAL_LIMITS, real_limit, set_real_limit};
 use crate::regions::Attributes;
-use crate::signal::{self, Actions, host::HandlerStack};
+use crate::signal::{self, Actions, TimeLimit, host::HandlerStack};
 use crate::stacks::ShadowStack;
 use crate::syscall::bpf::Filter;
 use crate::thread::Thread;
@@ -69,6 +70,7 @@ pub struct Launch {
     pub standard_error: Option<Arc<StandardError>>,
     /// Name emitted code for `perf`, until the program calls `exec`.
     pub perf_map: bool,
+    time_limit: Option<TimeLimit>,
     limits: Limits,
     kept: Vec<Arc<Hidden>>,
     /// What the engine before us left open only until the program is loaded.
@@ -88,11 +90,17 @@ impl Launch {
             schedule,
             standard_error: StandardError::capture(),
             perf_map: false,
+            time_limit: None,
             limits,
             kept: Vec::new(),
             spent: Vec::new(),
             filters: Vec::new(),
         }
+    }
+
+    /// Ends this process, and all that it starts, once so much time has passed from now.
+    pub fn limit_time(&mut self, length: Duration) {
+        self.time_limit = Some(TimeLimit::starting_now(length));
     }
 }
 
@@ -111,6 +119,8 @@ pub enum LaunchError {
         "cannot reserve address space ({0}); lift `ulimit -v` and `ulimit -d`, and set vm.overcommit_memory to 0"
     )]
     AddressSpace(#[from] io::Error),
+    #[error("cannot create a timer for the time limit ({0}); raise `ulimit -i`")]
+    Timer(syscalls::Errno),
     #[error("the arguments after {} are not ours", Handover::FLAG)]
     Handover,
 }
@@ -133,7 +143,7 @@ impl Handover {
     pub const FLAG: &str = "--continue-after-exec";
 
     pub(crate) fn command_line(
-        schedule: Schedule,
+        engine: &Engine,
         process: &Process,
         filters: &[Arc<Filter>],
         carried: Option<&Arc<Hidden>>,
@@ -145,12 +155,14 @@ impl Handover {
             .standard_error
             .as_ref()
             .map_or((-1, false), |hidden| (hidden.descriptor.number(), hidden.is_terminal()));
-        let mut numbers = vec![schedule as u64, descriptor as u64, terminal.into()];
+        let mut numbers = vec![engine.scheduler.schedule as u64, descriptor as u64, terminal.into()];
         numbers.extend(lock(&process.limits).as_flattened());
         let kept: Vec<_> = lock(&process.kept).iter().map(|file| file.number() as u64).collect();
         let spent: Vec<_> = process.program.iter().chain(carried).map(|file| file.number() as u64).collect();
-        let lists =
-            [&numbers[..], &kept, &spent].into_iter().chain(filters.iter().map(|filter| filter.words()));
+        let time_limit = engine.time_limit.as_ref().map(TimeLimit::words).unwrap_or_default();
+        let lists = [&numbers[..], &kept, &spent, &time_limit]
+            .into_iter()
+            .chain(filters.iter().map(|filter| filter.words()));
         let text =
             |list: &[u64]| list.iter().map(|number| format!("{number:x}")).collect::<Vec<_>>().join(",");
         let state = lists.map(text).collect::<Vec<_>>().join(";");
@@ -168,6 +180,7 @@ impl Handover {
         let numbers: Vec<u64> = lists.next().unwrap_or_default();
         let adopt = |list: Vec<u64>| list.into_iter().map(|number| Hidden::adopt(number as i32)).collect();
         let [kept, spent] = [(); 2].map(|()| lists.next().map(adopt).unwrap_or_default());
+        let time_limit = lists.next().and_then(|words| TimeLimit::from_words(&words));
         let [schedule, descriptor, terminal, limits @ ..] = &numbers[..] else {
             return Err(LaunchError::Handover);
         };
@@ -182,6 +195,7 @@ impl Handover {
             standard_error: (*descriptor as i32 >= 0)
                 .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
             perf_map: false,
+            time_limit,
             limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
             kept,
             spent,
@@ -234,13 +248,14 @@ fn start<T: Tool>(
         image.executable.clone(),
         stack_bottom..top.page_up(),
     )?;
-    let engine = &*Box::leak(Box::new(engine));
+    let engine = &*Box::leak(Box::new(Engine { time_limit: launch.time_limit, ..engine }));
     *lock(&engine.program_break) = image.brk_start..image.brk_start;
     signal::host::watch_cache(cache, engine.stubs.exit);
     handler_stack.activate();
     mailbox().mask.store(signal::host::set_host_mask(u64::MAX), Relaxed);
     let actions = Actions::inherit();
     signal::host::restore_mask();
+    engine.time_limit.iter().try_for_each(TimeLimit::start).map_err(LaunchError::Timer)?;
 
     let process = Process { program, ..Process::new(actions, launch.limits, launch.standard_error) };
     // SAFETY: this is the main thread's one `Vcpu`.

@@ -1,8 +1,12 @@
 //! A guest thread's life in Rust: what happens each time emitted code comes through the gate.
 
+mod roster;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use iced_x86::Mnemonic;
+
+pub(crate) use roster::Roster;
 
 use crate::cpu::{self, RAX, RDX, RSP};
 use crate::engine::Miss;
@@ -35,6 +39,7 @@ impl<T: Tool> Thread<T> {
         }
         set_gs_base(self.vcpu.cpu.fs_base);
         cpu::mailbox().budget.store(QUANTUM, Relaxed);
+        self.enrol();
         self.regained_permit();
         self.settle();
         self.vcpu.cpu.tool = T::words(&self.state);
@@ -248,6 +253,7 @@ impl<T: Tool> Thread<T> {
         if self.vcpu.wants_end {
             self.end_process(Ending::Stopped);
         }
+        self.end_if_time_is_up();
         self.alone_while(
             || engine.wants_pause.load(Relaxed),
             |thread| {

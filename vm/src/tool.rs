@@ -1,6 +1,7 @@
 //! The one door through which a tool sees the guest.
 //!
-//! Invariant: every method that takes a thread runs on that thread, with its permit. Under
+//! Invariant: every method that takes a thread runs on that thread, with its permit, unless
+//! it takes them all. Under
 //! [`crate::Schedule::Fair`] no two of them overlap, but a tool must not count on that.
 //!
 //! The methods that take a [`Guest`] in mid-block (`access`, `enter`, `leave`) run with the guest's
@@ -123,6 +124,7 @@ pub struct Mapping<'a> {
     pub code_file: Option<(&'a Path, u64)>,
 }
 
+#[derive(Clone, Copy)]
 pub struct SystemCall {
     pub number: u64,
     pub args: [u64; 6],
@@ -142,6 +144,8 @@ pub enum Ending {
     Native,
     /// The tool asked for it, through [`Guest::end_process`].
     Stopped,
+    /// The time that [`crate::Launch::limit_time`] gave has run out. The status is not the tool's to choose.
+    TimedOut,
 }
 
 /// Something that the engine could not do in full.
@@ -194,6 +198,9 @@ pub trait Tool: Sync + 'static {
 
     /// A thread ends while the process goes on. Nothing has yet been told of its end.
     fn exit(&self, thread: &mut Self::Thread, guest: &mut Guest) {}
+
+    /// A signal or the time limit is ending the process, and these are all its threads, each where it stopped.
+    fn last_look(&self, ending: Ending, threads: &mut [(&mut Self::Thread, Guest)]) {}
 
     /// The process ends, and every other thread is stopped. Returns the status for an exit.
     fn finish(&self, thread: &mut Self::Thread, ending: Ending, guest: &mut Guest) -> i32 {

@@ -12,7 +12,7 @@ use crate::sites::{Mode, SiteId};
 use crate::stacks::{Frame, ShadowStack};
 use crate::syscall::bpf::Filter;
 use crate::syscall::exec::CommandLine;
-use crate::tool::Call;
+use crate::tool::{Call, SystemCall};
 use crate::{GuestAddr, ThreadId, computed};
 
 /// A call of a hooked function whose end the tool wants to hear of. Each has a frame on the shadow stack.
@@ -52,6 +52,8 @@ pub(crate) struct Vcpu {
     pub filters: Vec<Arc<Filter>>,
     /// In seccomp's strict mode.
     pub strict: bool,
+    /// The system call in hand, or the one that the pending signal has cut short.
+    pub in_call: Option<(SiteId, SystemCall)>,
     /// A signal that the system call in hand has caused.
     pub after_syscall: Option<Box<Raised>>,
     /// That of the latest `exec`.
@@ -96,6 +98,7 @@ impl Vcpu {
             irregular: computed::Memo::default(),
             filters: Vec::new(),
             strict: false,
+            in_call: None,
             after_syscall: None,
             command_line: None,
             wants_end: false,

@@ -1,11 +1,12 @@
-//! The end of a process: its crash, what could not be checked, and its exit status.
+//! The end of a process: its crash or hang, what could not be checked, and its exit status.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use reports::{Crash, Limit};
-use vm::Ending;
+use reports::{Crash, Limit, Snapshot};
+use vm::{Ending, Guest};
 
 use crate::event::Event;
+use crate::threads::Thread;
 use crate::{Detector, lock};
 
 fn signal_name(number: i32) -> String {
@@ -16,12 +17,29 @@ fn signal_name(number: i32) -> String {
         libc::SIGFPE => "SIGFPE",
         libc::SIGTRAP => "SIGTRAP",
         libc::SIGABRT => "SIGABRT",
+        libc::SIGTERM => "SIGTERM",
+        libc::SIGQUIT => "SIGQUIT",
+        libc::SIGALRM => "SIGALRM",
         _ => return format!("signal {number}"),
     };
     name.to_owned()
 }
 
 impl Detector {
+    /// These endings are what becomes of a hang that cannot be proved.
+    pub(crate) fn report_hang(&self, ending: Ending, threads: &mut [(&mut Thread, Guest)]) {
+        let snapshot = match ending {
+            Ending::TimedOut => Snapshot::at_timeout(self.thread_states(threads)),
+            Ending::Signal { number: number @ (libc::SIGTERM | libc::SIGQUIT | libc::SIGALRM), .. }
+                if self.is_threaded() =>
+            {
+                Snapshot::at_signal(signal_name(number), self.thread_states(threads))
+            }
+            _ => return,
+        };
+        self.reporter.snapshot(snapshot);
+    }
+
     /// What has been given up since this was last asked.
     pub(crate) fn take_losses(&self) -> Vec<Limit> {
         let races = self.races.take_losses();

@@ -1,7 +1,7 @@
 //! Lock-order cycles, deadlocks and misuse.
 
 use locks::Cycle;
-use reports::{Finding, LockKind, Misuse, What};
+use reports::{Finding, LockKind, LockMode, Misuse, What};
 use vm::{StackId, ThreadId};
 
 use super::Step;
@@ -43,20 +43,11 @@ impl Event<'_, '_> {
         self.with_room(|event| {
             let (mut waits, mut acquisitions) = (Vec::new(), Vec::new());
             for &Stuck { thread, awaited, stack, ref holders } in threads.iter().take(MOST_THREADS_SHOWN) {
-                let step = |what| event.step_named(Step { what, thread, stack });
-                waits.push(match awaited {
-                    Awaited::Thread(_) => step(What::Join),
-                    Awaited::Object(key, kind) => step(What::Wait).on(event.lock_named(key.address(), kind)),
-                    Awaited::Condition(key, _) => {
-                        step(What::Wait).on(event.lock_named(key.address(), LockKind::Condition))
-                    }
-                    Awaited::Lock(key, kind, mode) => {
-                        let lock = event.lock_named(key.address(), kind);
-                        acquisitions
-                            .extend(holders.iter().map(|&holder| event.step_named(holder).on(lock.clone())));
-                        step(What::Wait).on(lock.with_mode(lock_mode(mode)))
-                    }
-                });
+                let wait = event.as_wait(event.step_named(Step { what: What::Wait, thread, stack }), awaited);
+                let lock = wait.lock.clone().map(|lock| lock.with_mode(LockMode::Exclusive));
+                let taken = |&holder| reports::Event { lock: lock.clone(), ..event.step_named(holder) };
+                acquisitions.extend(holders.iter().map(taken));
+                waits.push(wait);
             }
             waits.append(&mut acquisitions);
             let finding = Finding::deadlock(waits);
@@ -65,6 +56,17 @@ impl Event<'_, '_> {
                 _ => finding,
             });
         });
+    }
+
+    /// Makes `event` say what its thread waits for.
+    pub(super) fn as_wait(&self, event: reports::Event, awaited: Awaited) -> reports::Event {
+        let lock = match awaited {
+            Awaited::Thread(_) => return reports::Event { what: What::Join, ..event },
+            Awaited::Object(key, kind) => self.lock_named(key.address(), kind),
+            Awaited::Condition(key, _) => self.lock_named(key.address(), LockKind::Condition),
+            Awaited::Lock(key, kind, mode) => self.lock_named(key.address(), kind).with_mode(lock_mode(mode)),
+        };
+        reports::Event { what: What::Wait, ..event }.on(lock)
     }
 
     /// A join has been refused, or repeats an earlier one.

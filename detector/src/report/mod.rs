@@ -6,6 +6,7 @@ mod ending;
 mod locking;
 mod names;
 mod races;
+mod snapshot;
 
 use reports::{CauseId, Finding, What};
 use rustc_hash::FxHashMap;

@@ -8,7 +8,7 @@ use vm::{GuestAddr, StackId, ThreadId};
 use super::Key;
 use crate::event::Event;
 use crate::lock;
-use crate::report::Stuck;
+use crate::report::{Step, Stuck};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Awaited {
@@ -28,9 +28,34 @@ pub(crate) type Waits = FxHashMap<ThreadId, (Awaited, StackId)>;
 
 impl Event<'_, '_> {
     pub fn blocking(&mut self, word: GuestAddr) {
+        if !self.thread.is_spinning {
+            let awaited = self.awaited_at(word);
+            self.wait_for(awaited);
+        }
+    }
+
+    /// What a thread that is stopped waits for, with or without a time-out.
+    pub fn awaited_now(&mut self) -> Option<Awaited> {
+        use libc::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_WAIT, FUTEX_WAIT_BITSET};
+        if self.thread.is_spinning {
+            return lock(&self.detector.waits).get(&self.thread.id).map(|&(awaited, _)| awaited);
+        }
+        let call = self.guest.system_call().filter(|call| call.number as i64 == libc::SYS_futex)?;
+        let command = call.args[1] as i32 & libc::FUTEX_CMD_MASK;
+        matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_LOCK_PI | FUTEX_LOCK_PI2)
+            .then(|| self.awaited_at(GuestAddr(call.args[0])))
+    }
+
+    /// The acquisitions that keep a thread from what it waits for.
+    pub fn holds_against(&mut self, awaited: Awaited) -> Vec<Step> {
+        let Awaited::Lock(key, ..) = awaited else { return Vec::new() };
+        self.holders(key).iter().map(|holder| holder.step()).collect()
+    }
+
+    /// What a sleep on `word` is for.
+    fn awaited_at(&mut self, word: GuestAddr) -> Awaited {
         let is_in = |key: Key, reach| word.0.wrapping_sub(key.address()) < reach;
         let awaited = match self.thread.awaits {
-            _ if self.thread.is_spinning => return,
             Some(Awaited::Condition(_, mutex)) if is_in(mutex, LIBRARY_MUTEX_REACH) => {
                 Some(Awaited::Lock(mutex, LockKind::Mutex, Mode::Exclusive))
             }
@@ -39,7 +64,7 @@ impl Event<'_, '_> {
             awaits => awaits,
         };
         let awaited = awaited.or_else(|| self.awaited_rust_lock(word.0));
-        self.wait_for(awaited.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex)));
+        awaited.unwrap_or(Awaited::Object(Key::Native(word.0), LockKind::Futex))
     }
 
     /// The thread wants a lock that it may wait for without ever sleeping.
@@ -141,14 +166,7 @@ impl Event<'_, '_> {
         let mut stuck = Vec::new();
         for thread in threads.iter().map(|thread| ThreadId(thread.0)) {
             let Some((awaited, stack)) = lock(&self.detector.waits).get(&thread).copied() else { return };
-            let holders =
-                if let Awaited::Lock(key, ..) = awaited { self.holders(key) } else { Default::default() };
-            stuck.push(Stuck {
-                thread,
-                awaited,
-                stack,
-                holders: holders.iter().map(|holder| holder.step()).collect(),
-            });
+            stuck.push(Stuck { thread, awaited, stack, holders: self.holds_against(awaited) });
         }
         self.report_deadlock(&stuck);
     }

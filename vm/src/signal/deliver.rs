@@ -1,7 +1,7 @@
 //! Turns a fault or a caught signal into a run of the guest's handler, or into its death.
 
 use super::actions::{Action, DEFAULT};
-use super::{FAREWELLS, UNBLOCKABLE, bit, frame, host};
+use super::{DISMISSALS, FAREWELLS, UNBLOCKABLE, bit, frame, host};
 use crate::cache::Origin;
 use crate::cpu::{RSI, mailbox};
 use crate::gate::CodeAddr;
@@ -121,12 +121,13 @@ impl<T: Tool> Thread<T> {
             self.run_handler(&raised, action, temporary_mask.unwrap_or_else(host::guest_mask));
         } else if action.handler == DEFAULT && FAREWELLS & bit(number) != 0 {
             let own = info[1] as i32 == libc::SI_TKILL && info[SOURCE] as u32 == std::process::id();
-            let crashed = own && !matches!(number, libc::SIGINT | libc::SIGTERM);
+            let crashed = own && DISMISSALS & bit(number) == 0;
             self.end_process(Ending::Signal { number, address: None, crashed });
         } else if action.handler == DEFAULT {
             // The handler went away after the signal was caught.
             host::send_to_self(number);
         }
+        self.vcpu.in_call = None;
         host::release_pending();
     }
 

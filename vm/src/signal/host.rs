@@ -14,7 +14,7 @@ use std::sync::{Mutex, OnceLock};
 use syscalls::Sysno;
 
 use super::actions::{Action, SA_RESTORER, SIGNALS};
-use super::{FAULTS, bit};
+use super::{FAULTS, bit, time_limit};
 use crate::addr::PAGE;
 use crate::cpu::{HostFault, Mailbox, mailbox};
 use crate::gate::{CodeAddr, Payload, Reason};
@@ -85,6 +85,9 @@ extern "C" fn handler(signal: i32, info: *mut libc::siginfo_t, context: *mut c_v
     if is_fault_signal && code > 0 {
         return on_fault(signal, info, registers, mailbox);
     }
+    if time_limit::is_reminder(&info) {
+        return call_into_engine(registers, mailbox);
+    }
     if mailbox.pending.load(Relaxed) != 0 || is_fault_signal && mailbox.mask.load(Relaxed) & bit(signal) != 0
     {
         mailbox.held.fetch_or(bit(signal), Relaxed);
@@ -93,9 +96,14 @@ extern "C" fn handler(signal: i32, info: *mut libc::siginfo_t, context: *mut c_v
     // SAFETY: the thread reads the information only while a signal is pending, and none is.
     unsafe { mailbox.info.get().write(info) };
     mailbox.pending.store(signal as u32, Relaxed);
-    mailbox.budget.store(-1, Relaxed);
     // SAFETY: the kernel's mask is the first word of the C library's.
     unsafe { (&raw mut context.uc_sigmask).cast::<u64>().write(!FAULTS) };
+    call_into_engine(registers, mailbox);
+}
+
+/// Has the thread leave the code cache or its system call.
+fn call_into_engine(registers: &mut [u64; 23], mailbox: &Mailbox) {
+    mailbox.budget.store(-1, Relaxed);
     registers[libc::REG_RIP as usize] = call::after_signal(registers[libc::REG_RIP as usize]);
 }
 

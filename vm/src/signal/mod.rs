@@ -6,13 +6,16 @@
 
 mod actions;
 mod calls;
+mod children;
 mod deliver;
 mod frame;
 pub(crate) mod host;
+mod time_limit;
 
 pub(crate) use actions::Actions;
 pub(crate) use deliver::Raised;
 pub(crate) use frame::AlternateStack;
+pub(crate) use time_limit::{TIMED_OUT, TimeLimit};
 
 pub(crate) const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -22,7 +25,10 @@ pub(crate) const fn bit(signal: i32) -> u64 {
 const FAULTS: u64 =
     bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGILL) | bit(libc::SIGFPE) | bit(libc::SIGTRAP);
 
+/// With these a user, a supervisor or a watchdog asks for the end. They are no crash, whoever sends them.
+const DISMISSALS: u64 = bit(libc::SIGINT) | bit(libc::SIGTERM) | bit(libc::SIGQUIT) | bit(libc::SIGALRM);
+
 /// These are caught even when their action is the default, so that the tool can finish first.
-const FAREWELLS: u64 = FAULTS | bit(libc::SIGABRT) | bit(libc::SIGINT) | bit(libc::SIGTERM);
+const FAREWELLS: u64 = FAULTS | bit(libc::SIGABRT) | DISMISSALS;
 
 const UNBLOCKABLE: u64 = bit(libc::SIGKILL) | bit(libc::SIGSTOP);

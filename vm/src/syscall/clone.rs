@@ -259,6 +259,7 @@ impl<T: Tool> Thread<T> {
             self.vcpu.process = Arc::new(self.vcpu.process.for_child());
             self.become_child(request);
             self.vcpu.dies_with_parent = false;
+            lock(&engine.roster).retain(|&thread, _| thread == id);
             engine.locks_new_mappings.store(false, Relaxed);
             self.tool.forked(&mut self.state);
             self.follow_watching();
@@ -272,6 +273,7 @@ impl<T: Tool> Thread<T> {
         set_gs_base(self.vcpu.cpu.fs_base);
         (self.vcpu.exit_word, self.vcpu.robust_list) = (request.exit_word(), GuestAddr(0));
         mailbox().held.store(0, Relaxed);
+        self.start_timers_of_child();
         if request.clears_handlers {
             lock(&self.vcpu.process.actions).clear_handlers();
         }

@@ -90,9 +90,8 @@ impl<T: Tool> Thread<T> {
         let natively = state.is_none();
         let command = match state {
             Some(state) => {
-                let schedule = self.vcpu.engine.scheduler.schedule;
                 let args = Handover::command_line(
-                    schedule,
+                    self.vcpu.engine,
                     &self.vcpu.process,
                     &self.filters(),
                     carried.as_ref().map(|copy| &copy.0),

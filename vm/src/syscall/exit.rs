@@ -9,12 +9,12 @@ use syscalls::Sysno;
 
 use crate::cpu::mailbox;
 use crate::host::call::{RESTART, SysResult, call, exit_process, gettid};
-use crate::signal::host as signals;
+use crate::signal::{TIMED_OUT, TimeLimit, host as signals};
 use crate::sites::SiteId;
 use crate::stacks::ShadowStack;
 use crate::thread::Thread;
 use crate::tool::{Ending, Shortfall};
-use crate::{GuestAddr, Tool, memory, with_vector_state_saved};
+use crate::{GuestAddr, Tool, lock, memory, with_spare_descriptors, with_vector_state_saved};
 
 /// The kernel's bound on a robust list, which may be circular.
 const ROBUST_LIMIT: usize = 2048;
@@ -27,11 +27,24 @@ impl<T: Tool> Thread<T> {
         if !self.vcpu.borrowed {
             signals::block_all();
             self.stop_the_world();
+            self.wind_down(ending);
             status = self.tell_tool_of(ending);
         }
         match ending {
             Ending::Signal { number, .. } => signals::die(number),
+            Ending::TimedOut => exit_process(TIMED_OUT),
             _ => exit_process(status),
+        }
+    }
+
+    fn wind_down(&mut self, ending: Ending) {
+        let (tool, limit) = (self.tool, &self.vcpu.engine.time_limit);
+        limit.iter().for_each(TimeLimit::wind_down);
+        if matches!(ending, Ending::Signal { .. } | Ending::TimedOut) {
+            with_spare_descriptors(|| {
+                self.with_every_thread(|threads| tool.last_look(ending, threads));
+                limit.iter().filter(|_| ending == Ending::TimedOut).for_each(TimeLimit::outlast_children);
+            });
         }
     }
 
@@ -78,6 +91,7 @@ impl<T: Tool> Thread<T> {
     pub fn retire_with(self, last: impl FnOnce()) {
         let engine = self.vcpu.engine;
         signals::set_host_mask(u64::MAX);
+        lock(&engine.roster).remove(&self.vcpu.id);
         drop(self.state);
         ShadowStack::recycle(self.vcpu.shadow);
         last();

@@ -90,20 +90,21 @@ impl<T: Tool> Thread<T> {
                 Woken::Nudged => wait.watch_for_stall = true,
                 Woken::Stalled => {
                     wait.watch_for_stall = false;
-                    let expects_signal = lock(&self.vcpu.process.actions).any_handler() || has_timer();
+                    let expects_signal = lock(&self.vcpu.process.actions).any_handler() || self.has_timer();
                     let (tool, state, mut guest) = self.event(site);
                     tool.stalled(state, expects_signal, &mut guest);
                 }
             }
         }
     }
-}
 
-/// Whether an alarm is set or a POSIX timer exists. Its signal may end the process.
-fn has_timer() -> bool {
-    let mut alarm = [0u64; 4];
-    let _ = call(Sysno::getitimer, [libc::ITIMER_REAL as u64, crate::host::call::address_mut(&mut alarm)]);
-    alarm[2..] != [0, 0] || std::fs::read("/proc/self/timers").is_ok_and(|timers| !timers.is_empty())
+    /// Whether an alarm is set or a POSIX timer exists. Its signal may end the process.
+    fn has_timer(&self) -> bool {
+        let mut alarm = [0u64; 4];
+        let _ =
+            call(Sysno::getitimer, [libc::ITIMER_REAL as u64, crate::host::call::address_mut(&mut alarm)]);
+        alarm[2..] != [0, 0] || self.guest_timers().is_some_and(|timers| !timers.is_empty())
+    }
 }
 
 fn read_time(pointer: u64) -> Result<Option<[u64; 2]>, Errno> {

@@ -32,6 +32,14 @@ use table::Blocking;
 /// The newer futex calls, which would bypass the scheduler. Programs fall back on the old one.
 const FUTEX2: [u64; 4] = [449, 454, 455, 456];
 
+/// Where a call has the address of the signal mask that it sleeps under.
+#[derive(Clone, Copy)]
+enum MaskAt {
+    Argument(usize),
+    /// The last argument points to that address and the mask's size.
+    LastPair,
+}
+
 impl<T: Tool> Thread<T> {
     /// `vcpu.pc` is already past the instruction, which is at `pc`.
     pub fn syscall(&mut self, site: SiteId, pc: GuestAddr) {
@@ -52,8 +60,17 @@ impl<T: Tool> Thread<T> {
                 Ok(()) => return,
                 Err(errno) => Err(errno),
             },
-            name => with_vector_state_saved(|| self.observed(&call, name, site)),
+            name => {
+                self.vcpu.in_call = Some((site, call));
+                with_vector_state_saved(|| self.observed(&call, name, site))
+            }
         };
+        if self.exit_status.is_none() {
+            self.end_if_time_is_up();
+        }
+        if !matches!(result, Err(RESTART | Errno::EINTR)) || mailbox().pending.load(Relaxed) == 0 {
+            self.vcpu.in_call = None;
+        }
         match result {
             Err(RESTART) => self.vcpu.pc = pc,
             result => self.vcpu.cpu.gpr[RAX] = call::encode(result) as u64,
@@ -148,10 +165,15 @@ impl<T: Tool> Thread<T> {
             close | close_range | dup | dup2 | dup3 | fcntl | fstat | newfstatat | statx | ioctl => {
                 self.around_hidden_descriptors(call, name)
             }
-            rt_sigsuspend => self.with_temporary_mask(call, args[0]),
-            ppoll => self.with_temporary_mask(call, args[3]),
-            epoll_pwait | epoll_pwait2 => self.with_temporary_mask(call, args[4]),
-            pselect6 => self.with_temporary_mask(call, memory::read_u64(GuestAddr(args[5])).unwrap_or(0)),
+            rt_sigsuspend => self.with_temporary_mask(call, MaskAt::Argument(0)),
+            ppoll => self.with_temporary_mask(call, MaskAt::Argument(3)),
+            epoll_pwait | epoll_pwait2 => self.with_temporary_mask(call, MaskAt::Argument(4)),
+            pselect6 | io_pgetevents => self.with_temporary_mask(call, MaskAt::LastPair),
+            timer_settime | timer_gettime | timer_getoverrun | timer_delete
+                if self.is_own_timer(args[0] as i32) =>
+            {
+                Err(Errno::EINVAL)
+            }
             _ => self.with_own_identity(call, name),
         }
     }
@@ -171,8 +193,20 @@ impl<T: Tool> Thread<T> {
         if blocks { self.without_permit(perform) } else { perform() }
     }
 
-    fn with_temporary_mask(&mut self, call: &SystemCall, mask: u64) -> SysResult {
-        let result = self.pass_on(call, call.args);
+    fn with_temporary_mask(&mut self, call: &SystemCall, at: MaskAt) -> SysResult {
+        let mut args = call.args;
+        let [mask, size] = match at {
+            MaskAt::Argument(position) => [args[position], 0],
+            MaskAt::LastPair => memory::read_words(GuestAddr(args[5])).unwrap_or_default(),
+        };
+        let substitute = self.mask_for_sleep(mask);
+        let pair = [substitute.as_ref().map_or(0, call::address), size];
+        match at {
+            _ if substitute.is_none() => {}
+            MaskAt::Argument(position) => args[position] = pair[0],
+            MaskAt::LastPair => args[5] = call::address(&pair),
+        }
+        let result = self.pass_on(call, args);
         if result == Err(Errno::EINTR) && mask != 0 && mailbox().pending.load(Relaxed) != 0 {
             self.vcpu.temporary_mask = memory::read_u64(GuestAddr(mask)).ok();
         }

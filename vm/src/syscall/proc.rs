@@ -1,7 +1,7 @@
-//! Takes the engine out of what the guest reads in `/proc` of its own descriptors and mappings, and
-//! notices code that it patches through `/proc/self/mem`.
+//! Takes the engine out of what the guest reads in `/proc` of its own descriptors, mappings and timers,
+//! and notices code that it patches through `/proc/self/mem`.
 //!
-//! Gives up: `maps` is as it was when it was opened, and other processes see the truth.
+//! Gives up: `maps` and `timers` are as they were when opened, and other processes see the truth.
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +26,16 @@ fn is_own_entry(descriptor: u64, entry: &str) -> bool {
     let own = Path::new("/proc").join(std::process::id().to_string());
     std::fs::read_link(format!("/proc/thread-self/fd/{}", descriptor as i32))
         .is_ok_and(|path| path.starts_with(own) && path.ends_with(entry))
+}
+
+/// If anything fails, the guest keeps the real file.
+fn replace_file(descriptor: u64, text: &[u8]) -> Option<()> {
+    let inherited = call(Sysno::fcntl, [descriptor, libc::F_GETFD as u64]).ok()? == 0;
+    let copy = call(Sysno::memfd_create, [address(c"proc"), libc::MFD_CLOEXEC.into()]).ok()?;
+    if call(Sysno::pwrite64, [copy, address(text), text.len() as u64, 0]) == Ok(text.len() as u64) {
+        let _ = call(Sysno::dup3, [copy, descriptor, if inherited { 0 } else { libc::O_CLOEXEC as u64 }]);
+    }
+    call(Sysno::close, [copy]).ok().map(drop)
 }
 
 impl<T: Tool> Thread<T> {
@@ -64,7 +74,12 @@ impl<T: Tool> Thread<T> {
                 self.vcpu.engine.opened_memory.store(true, Relaxed)
             }
             Some(b"maps") if is_own_entry(descriptor, "maps") => {
-                with_spare_descriptors(|| self.replace_maps(descriptor));
+                with_spare_descriptors(|| replace_file(descriptor, &self.guest_maps()?));
+            }
+            Some(b"timers")
+                if self.vcpu.engine.time_limit.is_some() && is_own_entry(descriptor, "timers") =>
+            {
+                with_spare_descriptors(|| replace_file(descriptor, self.guest_timers()?.as_bytes()));
             }
             _ => {}
         }
@@ -84,17 +99,11 @@ impl<T: Tool> Thread<T> {
         Ok(written)
     }
 
-    /// If anything fails, the guest keeps the real file.
-    fn replace_maps(&self, descriptor: u64) -> Option<()> {
+    fn guest_maps(&self) -> Option<Vec<u8>> {
         let real = std::fs::read("/proc/thread-self/maps").ok()?;
         let mut text = Vec::new();
         real.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| self.guest_lines(line, &mut text))?;
-        let inherited = call(Sysno::fcntl, [descriptor, libc::F_GETFD as u64]).ok()? == 0;
-        let copy = call(Sysno::memfd_create, [address(c"maps"), libc::MFD_CLOEXEC.into()]).ok()?;
-        if call(Sysno::pwrite64, [copy, address(&text[..]), text.len() as u64, 0]) == Ok(text.len() as u64) {
-            let _ = call(Sysno::dup3, [copy, descriptor, if inherited { 0 } else { libc::O_CLOEXEC as u64 }]);
-        }
-        call(Sysno::close, [copy]).ok().map(drop)
+        Some(text)
     }
 
     /// Adds the parts of one line's mapping that are the guest's. The kernel merges its memory with ours.
