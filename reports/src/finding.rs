@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::outermost_own_function;
-use crate::{CauseId, Misuse, Stack};
+use crate::{CauseId, Misuse, Name, Stack, Viewpoint};
 
 /// One error in the program. The detector says what happened; [`crate::Reporter::report`] fills in `id`,
 /// `pid` and `process`.
@@ -30,6 +30,9 @@ pub struct Finding {
     pub events: Vec<Event>,
     #[serde(skip_serializing_if = "Memory::is_unknown")]
     pub memory: Memory,
+    /// What the source calls the memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
     /// Further facts, each a sentence without its full stop.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -134,7 +137,7 @@ impl Event {
     /// function of their library's, which would tell no two apart.
     pub fn new(what: What, mut thread: Thread, stack: Stack) -> Self {
         if thread.start_function.is_none() {
-            thread.start_function = outermost_own_function(&stack).map(str::to_owned);
+            thread.start_function = outermost_own_function(&stack);
         }
         Self { what, thread, stack, ..Self::default() }
     }
@@ -210,13 +213,16 @@ pub struct Lock {
     pub address: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Where `name` has its meaning, unless that is a global's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named_in: Option<Viewpoint>,
     /// How it is held or wanted.
     pub mode: LockMode,
 }
 
 impl Lock {
     pub fn new(kind: LockKind, address: u64, name: Option<String>) -> Self {
-        Self { kind, address, name, mode: LockMode::Exclusive }
+        Self { kind, address, name, named_in: None, mode: LockMode::Exclusive }
     }
 
     pub fn with_mode(self, mode: LockMode) -> Self {

@@ -12,6 +12,9 @@ pub struct Frame {
     /// Demangled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
+    /// What qualifies a `function` that has no linker name to say so, such as `main::{lambda}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mangled: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,9 +58,9 @@ impl Frame {
         Some((self.file.as_deref()?, self.line.filter(|&line| line > 0)?))
     }
 
-    /// The function's name without the parameters that C++ demangling appends.
-    pub(crate) fn short_function(&self) -> Option<&str> {
-        self.function.as_deref().map(without_parameters)
+    pub fn qualified_function(&self) -> Option<String> {
+        let function = self.function.as_deref()?;
+        Some(self.scope.as_ref().map_or_else(|| function.to_owned(), |scope| format!("{scope}::{function}")))
     }
 
     /// Whether the frame is in the C library or in a language's standard library. Unrelated bugs meet in
@@ -66,10 +69,17 @@ impl Frame {
         let file = self.file.as_deref().unwrap_or_default();
         let module = base_name(self.module.as_deref().unwrap_or_default());
         self.runtime
+            || self.is_annotation()
             || self.function.as_deref() == Some("_start")
             || STANDARD_ROOTS.iter().any(|root| file.starts_with(root))
             || STANDARD_SOURCES.iter().any(|part| file.contains(part))
             || STANDARD_MODULES.iter().any(|name| module.starts_with(name))
+    }
+
+    /// Whether it is in our own header or crate, through which programs describe their locks.
+    fn is_annotation(&self) -> bool {
+        self.file.as_deref().is_some_and(|file| base_name(file) == "unsnarl.h")
+            || self.function.as_deref().is_some_and(|function| function.starts_with("unsnarl_annotate::"))
     }
 }
 
@@ -84,10 +94,10 @@ pub(crate) fn site(stack: &[Frame]) -> Option<&Frame> {
 }
 
 /// The function that a thread was given to run, if the stack goes back to the library code that called it.
-pub(crate) fn outermost_own_function(stack: &[Frame]) -> Option<&str> {
+pub(crate) fn outermost_own_function(stack: &[Frame]) -> Option<String> {
     let index =
         stack.iter().rposition(|frame| !frame.is_library()).filter(|index| index + 1 < stack.len())?;
-    stack[index].function.as_deref()
+    stack[index].qualified_function()
 }
 
 pub(crate) fn base_name(path: &str) -> &str {

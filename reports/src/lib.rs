@@ -18,6 +18,7 @@ mod frame;
 mod json;
 mod ledger;
 mod misuse;
+mod name;
 mod options;
 mod output;
 mod reporter;
@@ -37,6 +38,7 @@ pub use finding::{
 pub use frame::{Frame, Stack};
 pub use json::{FORMAT_VERSION, Header, Line};
 pub use misuse::Misuse;
+pub use name::{Name, Nature, Viewpoint};
 pub use options::{Options, Sink};
 pub use reporter::{Error, Reporter};
 pub use snapshot::{Occasion, Snapshot, ThreadState};

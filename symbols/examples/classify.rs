@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!(
             "{verdict:?}\t{:x}\t{instruction}\t{}\t{}:{}:{}\t{}",
             instruction.ip(),
-            variable.map(|variable| variable.path).unwrap_or_default(),
+            variable.map(|variable| variable.part.expression).unwrap_or_default(),
             frame.file.unwrap_or_default(),
             frame.line.unwrap_or(0),
             frame.column.unwrap_or(0),

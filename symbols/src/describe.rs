@@ -3,10 +3,11 @@
 //! Invariant: whatever DWARF lacks, the symbol table still supplies.
 
 use crate::demangle::{demangle, is_mangled};
-use crate::dwarf::{Entry, Position, Unit};
+use crate::dwarf::{Entry, Language, Part, Position, Unit};
+use crate::expression::Expression;
 use crate::mapping::Bytes;
 use crate::symtab::Symbol;
-use crate::{Frame, Variable};
+use crate::{Frame, Name, Sought, Variable};
 
 /// `symbol` is asked only if DWARF has no linkage name for the outermost function.
 pub fn frames<'a>(unit: Option<Unit>, address: u64, symbol: impl Fn() -> Option<Symbol<'a>>) -> Vec<Frame> {
@@ -17,7 +18,7 @@ pub fn frames<'a>(unit: Option<Unit>, address: u64, symbol: impl Fn() -> Option<
         // A mangled symbol has the scope that GCC's DWARF omits for a lambda or a static function. Any other
         // is at best the same name, and at worst a clone's (`work.part.0`).
         if outermost.function.is_none() || is_mangled(symbol.name) {
-            outermost.function = Some(demangle(symbol.name));
+            (outermost.function, outermost.scope) = (Some(demangle(symbol.name)), None);
         }
         outermost.mangled = Some(symbol.name.to_owned());
         frames.push(outermost);
@@ -35,9 +36,17 @@ fn dwarf_frames(unit: Unit, address: u64) -> Vec<Frame> {
         let here = std::mem::replace(&mut position, scope.call_position());
         let mangled = scope.linkage_name().map(text);
         let demangled = mangled.as_deref().filter(|name| is_mangled(name)).map(demangle);
+        let is_bare = demangled.is_none() && unit.language() == Some(Language::Cpp);
+        let qualifier = is_bare.then(|| scope.qualifier()).flatten();
         let function = demangled.or_else(|| scope.name().map(text));
         let place = here.map(|position| frame_at(unit, position)).unwrap_or_default();
-        Frame { mangled: mangled.or_else(|| function.clone()), function, inlined: depth > 0, ..place }
+        Frame {
+            mangled: mangled.or_else(|| function.clone()),
+            function,
+            scope: qualifier,
+            inlined: depth > 0,
+            ..place
+        }
     };
     scopes.iter().enumerate().rev().map(frame).collect()
 }
@@ -51,15 +60,33 @@ fn frame_at(unit: Unit, position: Position) -> Frame {
     }
 }
 
-pub fn variable(symbol: &Symbol, entry: Option<Entry>, address: u64) -> Variable {
-    let offset = address - symbol.address;
-    // The symbol of a function static in C is `count.0` or `main.count`.
-    let written = entry.as_ref().filter(|_| !is_mangled(symbol.name)).and_then(Entry::name);
-    let name = written.map_or_else(|| demangle(symbol.name), text);
-    let within = entry.and_then(|entry| entry.type_of()).map(|whole| whole.part_at(offset).1);
-    Variable { path: name.clone() + &within.unwrap_or_default(), name, offset, size: symbol.size }
+pub fn variable(symbol: &Symbol, entry: Option<Entry>, address: u64, sought: Sought) -> Variable {
+    let (name, offset) = (variable_name(symbol, entry.as_ref()), address - symbol.address);
+    let whole = Expression { root: name.clone(), steps: Vec::new(), is_rust: false };
+    let part = match entry.and_then(|entry| entry.type_of()) {
+        Some(of_type) => self::name(&whole, &of_type.part(offset, sought), sought),
+        None => Name { expression: name.clone(), offset, ..Name::default() },
+    };
+    Variable { name, offset, size: symbol.size, part }
 }
 
-fn text(bytes: Bytes) -> String {
+pub fn variable_name(symbol: &Symbol, entry: Option<&Entry>) -> String {
+    // The symbol of a function static in C is `count.0` or `main.count`.
+    let written = entry.filter(|_| !is_mangled(symbol.name)).and_then(Entry::name);
+    written.map_or_else(|| demangle(symbol.name).replace("(anonymous namespace)::", ""), text)
+}
+
+pub fn name(whole: &Expression, part: &Part, sought: Sought) -> Name {
+    let expression = whole.then(&part.steps);
+    Name {
+        expression: if sought == Sought::Lock { expression.pointer() } else { expression }.to_string(),
+        offset: part.offset,
+        is_owner: false,
+        nature: part.nature,
+        lock_beside: part.lock.as_ref().map(|steps| whole.then(steps).to_string()),
+    }
+}
+
+pub fn text(bytes: Bytes) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }

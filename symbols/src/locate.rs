@@ -50,11 +50,18 @@ pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+pub fn hexadecimal(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn with_build_id(path: &Path, id: &[u8]) -> Option<Elf> {
+    Elf::open(path).ok().filter(|file| file.build_id() == Some(id))
+}
+
 fn by_build_id(id: &[u8]) -> Option<Elf> {
-    let (first, rest) = id.split_first()?;
-    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-    let file = Elf::open(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").as_ref()).ok()?;
-    (file.build_id() == Some(id)).then_some(file)
+    let digits = hexadecimal(id);
+    let (first, rest) = digits.split_at_checked(2)?;
+    with_build_id(format!("{DEBUG_ROOT}/.build-id/{first}/{rest}.debug").as_ref(), id)
 }
 
 fn by_debug_link(module: &Elf) -> Option<Elf> {

@@ -4,15 +4,21 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashSet;
 
 use crate::atomics::{Classifier, Question};
-use crate::dwarf::DebugInfo;
+use crate::dwarf::{DebugInfo, Entry, Storage};
 use crate::elf::Elf;
 use crate::symtab::{AddressIndex, Kind, Symbol, Table};
 use crate::unwind::Unwind;
 use crate::{Access, Atomicity, Cfa, CfaRow, Error, Frame, Function, FunctionExtent, Variable};
-use crate::{describe, locate};
+use crate::{Call, Memory, Registers, Root, Sought, describe, locate, mentions};
+
+/// How much of a global is looked at for a pointer to the heap, and how many such globals a function may have.
+const GLOBAL_PREFIX: u64 = 4096;
+const MOST_GLOBALS: usize = 32;
 
 /// An executable or shared library, with whatever debug information belongs to it.
 pub struct Module {
@@ -23,20 +29,27 @@ pub struct Module {
     debug_file: OnceCell<Option<Elf>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     classifier: OnceCell<RefCell<Classifier>>,
+    /// The same file, with debug information that only names are taken from.
+    for_names: OnceCell<Option<Box<Self>>>,
 }
 
 impl Module {
     /// Maps the file and reads its headers.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self {
-            file: Elf::open(path.as_ref())?,
+        Elf::open(path.as_ref()).map(Self::new)
+    }
+
+    fn new(file: Elf) -> Self {
+        Self {
+            file,
             unwind: Unwind::default(),
             functions: OnceCell::new(),
             objects: OnceCell::new(),
             debug_file: OnceCell::new(),
             debug_info: OnceCell::new(),
             classifier: OnceCell::new(),
-        })
+            for_names: OnceCell::new(),
+        }
     }
 
     /// What to add (wrapping) to the file's addresses, given that an executable mapping puts `file_offset`
@@ -100,18 +113,94 @@ impl Module {
         self.debug_file().is_some_and(Elf::has_dwarf)
     }
 
+    /// If the module has no debug information, asks `fetch` once for a file with its build id, in hexadecimal.
+    /// That file names frames and variables, but does not classify: no verdict depends on when it came.
+    /// Returns whether this call brought one.
+    pub fn fetch_names(&self, fetch: impl FnOnce(&str) -> Option<PathBuf>) -> bool {
+        let fetched = || {
+            let id = self.file.build_id().filter(|_| !self.has_debug_info())?;
+            let debug_file = locate::with_build_id(&fetch(&locate::hexadecimal(id))?, id)?;
+            Some(Box::new(Self { debug_file: Some(debug_file).into(), ..Self::new(self.file.clone()) }))
+        };
+        self.for_names.get().is_none() && self.for_names.get_or_init(fetched).is_some()
+    }
+
+    fn named(&self) -> &Self {
+        self.for_names.get().and_then(Option::as_deref).unwrap_or(self)
+    }
+
     /// The functions active at `address`, innermost first; empty if nothing is known. For a return address,
     /// pass one less.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let unit = self.debug_info().and_then(|info| info.unit_at(address));
-        describe::frames(unit, address, || self.symbol(Kind::Function, address))
+        let module = self.named();
+        let unit = module.debug_info().and_then(|info| info.unit_at(address));
+        describe::frames(unit, address, || module.symbol(Kind::Function, address))
     }
 
     /// The global or function static that holds `address`.
     pub fn variable(&self, address: u64) -> Option<Variable> {
-        let symbol = self.symbol(Kind::Object, address)?;
-        let entry = self.debug_info().and_then(|info| info.variable_at(symbol.address));
-        Some(describe::variable(&symbol, entry, address))
+        self.variable_with(address, Sought::Data)
+    }
+
+    pub fn variable_with(&self, address: u64, sought: Sought) -> Option<Variable> {
+        let module = self.named();
+        let symbol = module.symbol(Kind::Object, address)?;
+        let entry = module.debug_info().and_then(|info| info.variable_at(symbol.address));
+        Some(describe::variable(&symbol, entry, address, sought))
+    }
+
+    /// The variables of each of the [`Self::frames`] of `call`; none without debug information.
+    pub fn locals<'m>(&'m self, call: &Call, memory: &dyn Memory) -> Vec<Vec<Root<'m>>> {
+        let Some(unit) = self.named().debug_info().and_then(|info| info.unit_at(call.address)) else {
+            return Vec::new();
+        };
+        let mut call = *call;
+        self.unwind.complete(&self.file, &mut call);
+        let roots = |locals: Vec<(Entry<'m>, Storage)>| {
+            locals
+                .into_iter()
+                .filter_map(|(entry, storage)| Root::new(describe::text(entry.name()?), &entry, storage))
+                .collect()
+        };
+        unit.locals(&call, memory).into_iter().map(roots).collect()
+    }
+
+    /// The globals that the function of `call` mentions, and that point into the heap.
+    pub fn globals(&self, call: &Call, memory: &dyn Memory) -> Vec<Root<'_>> {
+        let module = self.named();
+        let Some((info, extent)) = module.debug_info().zip(self.function_extent(call.address)) else {
+            return Vec::new();
+        };
+        let word = |address: u64| memory.word(address.wrapping_add(call.bias));
+        // A library reaches its exported variables through a table of their addresses.
+        let object = |at| {
+            module
+                .symbol(Kind::Object, at)
+                .or_else(|| module.symbol(Kind::Object, word(at)?.wrapping_sub(call.bias)))
+        };
+        let points_to_heap = |symbol: &Symbol| {
+            let offsets = (0..symbol.size.min(GLOBAL_PREFIX)).step_by(8);
+            offsets
+                .filter_map(|offset| word(symbol.address.wrapping_add(offset)))
+                .any(|word| memory.block_at(word).is_some())
+        };
+        let mut seen = FxHashSet::default();
+        mentions::addresses(self.code(extent.range.clone()).unwrap_or_default(), extent.range.start)
+            .filter(|address| self.writable_ranges().any(|range| range.contains(address)))
+            .filter_map(object)
+            .filter(|symbol| seen.insert(symbol.address) && points_to_heap(symbol))
+            .take(MOST_GLOBALS)
+            .filter_map(|symbol| {
+                let (entry, storage) =
+                    (info.variable_at(symbol.address)?, Storage::At(symbol.address.wrapping_add(call.bias)));
+                Root::new(describe::variable_name(&symbol, Some(&entry)), &entry, storage)
+            })
+            .collect()
+    }
+
+    /// The registers of the function that made `call`. `None` without unwind information.
+    pub fn caller_registers(&self, call: &Call, memory: &dyn Memory) -> Option<Registers> {
+        self.unwind.caller_registers(&self.file, call, memory)
     }
 
     /// The mangled name of the variable that holds `address`. No debug information is read.

@@ -1,4 +1,4 @@
-//! Function boundaries and frame addresses, from `.eh_frame`.
+//! Function boundaries, frame addresses and saved registers, from `.eh_frame`.
 //!
 //! Invariant: needs neither symbols nor debug information, so it works on stripped files.
 
@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection, X86_64,
+    Register, RegisterRule, UnwindContext, UnwindSection, X86_64,
 };
 use object::LittleEndian as LE;
 use object::read::elf::{ProgramHeader, SectionHeader};
 
 use crate::elf::Elf;
+use crate::{Call, Memory};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -47,6 +48,46 @@ pub struct CfaRow {
 }
 
 const AT_ENTRY: Cfa = Cfa { register: CfaRegister::Rsp, offset: 8 };
+
+/// The general registers of a call, as far as they are known, by their numbers in DWARF.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers([Option<u64>; 16]);
+
+impl Registers {
+    /// From all of them, by their numbers in instructions.
+    pub fn new(values: [u64; 16]) -> Self {
+        Self([0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15].map(|number| Some(values[number])))
+    }
+
+    pub(crate) fn get(&self, register: Register) -> Option<u64> {
+        *self.0.get(usize::from(register.0))?
+    }
+
+    fn set(&mut self, register: Register, value: Option<u64>) {
+        self.0[usize::from(register.0)] = value;
+    }
+
+    /// What is known of a caller's without unwind information.
+    pub fn of_caller(callee_base: u64) -> Self {
+        let mut registers = Self::default();
+        registers.set(X86_64::RSP, Some(callee_base));
+        registers
+    }
+}
+
+impl Cfa {
+    fn dwarf_register(self) -> Register {
+        if self.register == CfaRegister::Rsp { X86_64::RSP } else { X86_64::RBP }
+    }
+
+    /// Whether the registers of `call` give its base.
+    pub fn fits(self, call: &Call) -> bool {
+        call.registers.get(self.dwarf_register()) == Some(call.base.wrapping_sub(self.offset as u64))
+    }
+}
+
+const PRESERVED: [Register; 6] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
 
 #[derive(Default)]
 pub struct Unwind {
@@ -84,6 +125,31 @@ impl Unwind {
             .rows(&mut UnwindContext::new())
             .find(|row| row.range.contains(&address))?
             .cfa
+    }
+
+    /// Fills in the register that the base of `call` was worked out from.
+    pub fn complete(&self, file: &Elf, call: &mut Call) {
+        if let Some(cfa) = self.cfa(file, call.address) {
+            call.registers.set(cfa.dwarf_register(), Some(call.base.wrapping_sub(cfa.offset as u64)));
+        }
+    }
+
+    pub fn caller_registers(&self, file: &Elf, call: &Call, memory: &dyn Memory) -> Option<Registers> {
+        let (entry, mut context) = (self.entry(file, call.address)?, UnwindContext::new());
+        let row = entry
+            .fde
+            .unwind_info_for_address(&entry.section, &entry.bases, &mut context, call.address)
+            .ok()?;
+        let mut caller = Registers::of_caller(call.base);
+        for register in PRESERVED {
+            let value = match row.register(register) {
+                None | Some(RegisterRule::SameValue) => call.registers.get(register),
+                Some(RegisterRule::Offset(offset)) => memory.word(call.base.wrapping_add_signed(offset)),
+                Some(_) => None,
+            };
+            caller.set(register, value);
+        }
+        Some(caller)
     }
 
     pub fn rows(&self, file: &Elf, address: u64) -> Vec<CfaRow> {

@@ -23,7 +23,7 @@ fn check(commands: &[&str]) {
 
     let (cache, whole) = variable_named(&module, "cache");
     assert_eq!(whole.size, 8 + 8 * 24);
-    let path = |address| module.variable(address).unwrap().path;
+    let path = |address| module.variable(address).unwrap().part.expression;
     assert_eq!(path(cache + 8 + 3 * 24 + 9), "cache.entries[3].hits", "{commands:?}");
     assert_eq!(path(cache + 8 + 12), "cache.entries[0].dirty", "{commands:?}");
     assert_eq!(path(cache + 8 + 16), "cache.entries[0].either");
@@ -108,7 +108,7 @@ fn symbols_alone() {
     let frames = module.frames(function(&module, "outer").address + 1);
     assert_eq!((frames.len(), frames[0].function.as_deref(), frames[0].line), (1, Some("outer"), None));
     let variable = module.variable(variable_named(&module, "cache").0 + 20).unwrap();
-    assert_eq!((variable.path.as_str(), variable.offset), ("cache", 20));
+    assert_eq!((variable.part.expression.as_str(), variable.offset), ("cache", 20));
     assert_eq!(module.frames(0), []);
 }
 
@@ -121,7 +121,7 @@ fn cpp_and_rust() {
     std::fs::write(workshop.path("pool.cpp"), cpp).unwrap();
     let module = workshop.build("g++ -g pool.cpp");
     let (pool, _) = variable_named(&module, "app::pool");
-    let paths = [0, 12, 32].map(|offset| module.variable(pool + offset).unwrap().path);
+    let paths = [0, 12, 32].map(|offset| module.variable(pool + offset).unwrap().part.expression);
     assert_eq!(paths, ["app::pool.id", "app::pool.a[1]", "app::pool.v"]);
 
     let rust = "#[repr(C)] pub struct Pool(u64, [std::cell::Cell<u32>; 4]);
@@ -129,7 +129,10 @@ fn cpp_and_rust() {
         fn main() {}";
     std::fs::write(workshop.path("app.rs"), rust).unwrap();
     let module = workshop.build("rustc -g app.rs");
-    assert_eq!(module.variable(variable_named(&module, "app::POOL").0 + 12).unwrap().path, "app::POOL.1[1]");
+    assert_eq!(
+        module.variable(variable_named(&module, "app::POOL").0 + 12).unwrap().part.expression,
+        "app::POOL.1[1]"
+    );
     let main = module.functions().find(|function| function.name.contains("3app4main")).unwrap();
     let frame = module.frames(main.address).remove(0);
     assert_eq!((frame.function.as_deref(), frame.line), (Some("app::main"), Some(3)));

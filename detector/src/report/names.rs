@@ -2,6 +2,7 @@
 
 use locks::{Hold, Mode};
 use reports::{Frame, HeldLock, Lock, LockKind, LockMode, Memory, Stack, Thread};
+use symbols::Sought;
 use vm::{GuestAddr, StackFrame, StackId, ThreadId};
 
 use super::Step;
@@ -15,7 +16,7 @@ const DEEPEST_STACK: usize = 256;
 const MOST_LOCKS_SHOWN: usize = 32;
 
 impl Modules {
-    fn name(&mut self, pc: GuestAddr) -> &[Frame] {
+    pub(super) fn name(&mut self, pc: GuestAddr) -> &[Frame] {
         if !self.frames.contains_key(&pc) {
             let frames = self.look_up(pc);
             self.frames.insert(pc, frames);
@@ -29,8 +30,8 @@ impl Modules {
         let bare = Frame { module: Some(module.path.clone()), offset, runtime, ..Frame::default() };
         let found = module.symbols.as_ref().map(|symbols| symbols.frames(offset)).unwrap_or_default();
         let named = found.into_iter().map(|frame| {
-            let symbols::Frame { function, mangled, file, line, column, inlined } = frame;
-            Frame { function, mangled, file, line, column, inlined, ..bare.clone() }
+            let symbols::Frame { function, scope, mangled, file, line, column, inlined } = frame;
+            Frame { function, scope, mangled, file, line, column, inlined, ..bare.clone() }
         });
         let mut frames: Vec<_> = named.collect();
         match frames.last_mut() {
@@ -96,7 +97,7 @@ impl Event<'_, '_> {
                     .name(start)
                     .last()
                     .filter(|frame| !frame.is_library())
-                    .and_then(|frame| frame.function.clone())
+                    .and_then(Frame::qualified_function)
             }
             None => (id == ThreadId(1)).then(|| "main".to_owned()),
         };
@@ -143,13 +144,13 @@ impl Event<'_, '_> {
     }
 
     pub(super) fn lock_named(&self, address: u64, kind: LockKind) -> Lock {
-        let variable =
-            lock(&self.detector.modules).variable(GuestAddr(address)).and_then(|(_, variable)| variable);
-        // A lock's first bytes are deep inside its type, in members that are the library's.
-        let own_part = |path: &str| {
-            path.split(".__").next().unwrap_or(path).split("._M_").next().unwrap_or(path).to_owned()
-        };
-        Lock::new(kind, address, variable.map(|variable| own_part(&variable.path)))
+        Lock::new(kind, address, self.global_named(address, Sought::Lock).map(|name| name.expression))
+    }
+
+    pub(super) fn global_named(&self, address: u64, sought: Sought) -> Option<symbols::Name> {
+        let mut modules = lock(&self.detector.modules);
+        let module = modules.loaded_at(GuestAddr(address))?;
+        Some(module.symbols.as_ref()?.variable_with(module.offset(GuestAddr(address)), sought)?.part)
     }
 
     pub(super) fn memory_named(&self, address: u64) -> Memory {
@@ -157,8 +158,12 @@ impl Event<'_, '_> {
             return Memory::LibraryState { function: function.to_owned() };
         }
         if let Some((module, Some(variable))) = lock(&self.detector.modules).variable(GuestAddr(address)) {
-            let offset = if variable.path == variable.name { variable.offset } else { 0 };
-            return Memory::Global { name: variable.path, offset, module: Some(module.path.clone()) };
+            let offset = if variable.part.expression == variable.name { variable.offset } else { 0 };
+            return Memory::Global {
+                name: variable.part.expression,
+                offset,
+                module: Some(module.path.clone()),
+            };
         }
         let owner = lock(&self.detector.threads).live.iter().find_map(|(&id, place)| {
             let on_stack = place.stack.contains(&address);

@@ -3,7 +3,9 @@
 //! Invariant: the text depends on the data alone, and all of it passes through [`printable`], so the only
 //! escapes and line breaks in it are this module's own.
 
+pub(crate) mod concise;
 mod excerpt;
+mod hints;
 mod snapshot;
 pub(crate) mod stack;
 mod summary;
@@ -40,13 +42,15 @@ impl TextFormat {
     pub fn finding(self, finding: &Finding, name_process: bool) -> String {
         let label = |index| wording::event_label(finding, index);
         let events = || finding.events.iter().enumerate();
-        let labels: Vec<_> =
-            events().filter_map(|(index, event)| Some((site(&event.stack)?, label(index)))).collect();
+        let labels: Vec<_> = events()
+            .filter_map(|(index, event)| Some((site(&event.stack)?, wording::excerpt_label(finding, index))))
+            .collect();
         let mut page =
             self.page(excerpt::head(finding.kind.name(), &finding.headline(), &labels, self.colour));
         events().for_each(|(index, event)| page.event(&label(index), event));
         page.gap();
-        page.memory(&finding.memory);
+        page.memory(finding);
+        wording::lock_viewpoints(finding).iter().for_each(|note| page.tagged(NOTE, "note", note));
         let threads: BTreeMap<_, _> =
             finding.events.iter().rev().map(|event| (event.thread.id, &event.thread)).collect();
         threads.values().for_each(|thread| page.origin(thread));
@@ -144,11 +148,11 @@ impl Page {
         }
     }
 
-    fn memory(&mut self, memory: &Memory) {
-        if let Some(description) = wording::memory_description(memory) {
+    fn memory(&mut self, finding: &Finding) {
+        if let Some(description) = wording::memory_description(finding) {
             self.tagged(NOTE, "note", &format!("the memory is {description}"));
         }
-        if let Memory::Heap { stack, .. } = memory {
+        if let Memory::Heap { stack, .. } = &finding.memory {
             self.stack(4, stack);
         }
     }
@@ -177,7 +181,7 @@ impl Page {
             self.tagged(
                 HELP,
                 "help",
-                &format!("for source lines, build {modules} with `-g` and do not strip"),
+                &format!("for source lines, build {modules} with `-g` and do not strip, install the debug package, or set DEBUGINFOD_URLS"),
             );
         }
     }

@@ -3,6 +3,7 @@
 //! Invariant: folding hides only library frames, and keeps the one through which the program entered the
 //! library. Lines are numbered as shown, and as in the JSON when nothing is folded.
 
+use super::concise;
 use crate::Frame;
 use crate::frame::base_name;
 
@@ -23,7 +24,7 @@ pub(crate) fn lines(stack: &[Frame], show_runtime_frames: bool) -> Vec<StackLine
     };
     let mut shown = (0..stack.len()).filter(|&index| is_shown(index)).map(|index| &stack[index]).enumerate();
     let line = |(number, frame): (usize, &Frame)| StackLine {
-        text: format!("#{number} {}", describe(frame, outermost_own.is_some())),
+        text: format!("#{number} {}", describe(frame, outermost_own.is_some(), show_runtime_frames)),
         minor: frame.is_library(),
     };
     let mut lines: Vec<_> = shown.by_ref().take(MOST_FRAMES).map(line).collect();
@@ -34,8 +35,10 @@ pub(crate) fn lines(stack: &[Frame], show_runtime_frames: bool) -> Vec<StackLine
     lines
 }
 
-fn describe(frame: &Frame, folded: bool) -> String {
-    let function = frame.function.as_deref().or(frame.mangled.as_deref());
+fn describe(frame: &Frame, folded: bool, in_full: bool) -> String {
+    let function = frame.qualified_function().or_else(|| frame.mangled.clone());
+    let function = function.map(|name| if in_full { name } else { concise::signature(&name) });
+    let function = function.as_deref();
     // A folded frame stands for the whole call, so a place inside the C library would say nothing.
     if let Some((function, module)) =
         function.zip(frame.module.as_deref()).filter(|_| folded && frame.runtime)

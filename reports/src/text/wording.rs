@@ -2,9 +2,12 @@
 //!
 //! Invariant: phrases hold the program's text as it is. Each format escapes them in its own way.
 
-use crate::frame::{base_name, site, without_parameters};
+use super::concise;
+pub(crate) use super::hints::hint;
+use crate::frame::{base_name, site};
 use crate::{
-    Crash, Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, What,
+    Crash, Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, Viewpoint,
+    What,
 };
 
 /// A headline names this many locks or threads, and counts the rest.
@@ -16,7 +19,7 @@ impl Finding {
         let done = |event: &Event| format!("{}{}", noun(event.what), place(&event.stack));
         match (self.kind, self.events.as_slice()) {
             (Kind::DataRace, [later, earlier, ..]) => {
-                let on = memory_name(&self.memory).map(|name| format!(" on {name}")).unwrap_or_default();
+                let on = memory_name(self).map(|name| format!(" on {name}")).unwrap_or_default();
                 format!("data race{on}: {}, earlier {}", done(later), done(earlier))
             }
             (Kind::UseAfterFree, [later, earlier, ..]) if later.what == What::Free => {
@@ -24,7 +27,13 @@ impl Finding {
                 format!("{what}: {}, earlier {}", done(later), done(earlier))
             }
             (Kind::UseAfterFree, [later, earlier, ..]) => {
-                format!("use after free: {}, freed{}", done(later), place(&earlier.stack))
+                let of = self.name.as_ref().and_then(|_| memory_name(self)).map(|name| format!(" of {name}"));
+                format!(
+                    "use after free{}: {}, freed{}",
+                    of.unwrap_or_default(),
+                    done(later),
+                    place(&earlier.stack)
+                )
             }
             (Kind::LockOrder, [first, second, ..]) => {
                 let held = self.events.iter().step_by(2).map(lock_name).collect();
@@ -80,8 +89,8 @@ pub(crate) fn place(stack: &[Frame]) -> String {
         (None, Some(module)) => format!("{}+{:#x}", base_name(module), frame.offset),
         (None, None) => format!("{:#x}", frame.offset),
     };
-    match frame.short_function() {
-        Some(function) => format!(" in `{function}` ({position})"),
+    match frame.qualified_function() {
+        Some(function) => format!(" in `{}` ({position})", concise::name(&function)),
         None => format!(" at {position}"),
     }
 }
@@ -147,6 +156,14 @@ pub(crate) fn event_label(finding: &Finding, index: usize) -> String {
     }
 }
 
+/// The same for an excerpt, where a side of a race also says what it holds.
+pub(crate) fn excerpt_label(finding: &Finding, index: usize) -> String {
+    let held = finding.events[index].locks_held.as_deref().filter(|_| finding.kind == Kind::DataRace);
+    let names: Vec<_> = held.unwrap_or_default().iter().map(|held| lock_with_mode(&held.lock)).collect();
+    let label = event_label(finding, index);
+    if names.is_empty() { label } else { format!("{label}, holding {}", abridged(names).join(" and ")) }
+}
+
 pub(crate) fn thread_name(thread: &Thread) -> String {
     match &thread.name {
         Some(name) if !name.is_empty() => format!("thread {} \"{name}\"", thread.id),
@@ -156,8 +173,7 @@ pub(crate) fn thread_name(thread: &Thread) -> String {
 
 /// What the thread runs, and who created it.
 pub(crate) fn origin(thread: &Thread) -> Option<String> {
-    let runs =
-        thread.start_function.as_deref().map(|function| format!("runs `{}`", without_parameters(function)));
+    let runs = thread.start_function.as_deref().map(|function| format!("runs `{}`", concise::name(function)));
     let created = thread.creator.map(|creator| format!("was created by thread {creator}"));
     let facts = match (runs, created) {
         _ if thread.id == 1 => "is the main thread".to_owned(),
@@ -173,7 +189,7 @@ pub(crate) fn lock_name(event: &Event) -> String {
     event.lock.as_ref().map_or("a lock".to_owned(), lock_without_mode)
 }
 
-fn lock_without_mode(lock: &Lock) -> String {
+pub(crate) fn lock_without_mode(lock: &Lock) -> String {
     let kind = match lock.kind {
         LockKind::Mutex => "mutex",
         LockKind::Rwlock => "read-write lock",
@@ -191,8 +207,11 @@ pub(crate) fn lock_with_mode(lock: &Lock) -> String {
     lock_without_mode(lock) + if lock.mode == LockMode::Shared { " (for reading)" } else { "" }
 }
 
-fn memory_name(memory: &Memory) -> Option<String> {
-    Some(match memory {
+fn memory_name(finding: &Finding) -> Option<String> {
+    if let Some(name) = &finding.name {
+        return Some(format!("{}`{}`", if name.owner { "the contents of " } else { "" }, name.expression));
+    }
+    Some(match &finding.memory {
         Memory::Global { name, .. }
         | Memory::Stack { name: Some(name), .. }
         | Memory::ThreadLocal { name: Some(name), .. } => format!("`{name}`"),
@@ -205,7 +224,27 @@ fn memory_name(memory: &Memory) -> Option<String> {
 }
 
 /// What follows "the memory is".
-pub(crate) fn memory_description(memory: &Memory) -> Option<String> {
+pub(crate) fn memory_description(finding: &Finding) -> Option<String> {
+    let named = finding.name.as_ref().and_then(|name| Some((name, name.named_in.as_ref()?)));
+    let Some((name, viewpoint)) = named else { return whereabouts(&finding.memory) };
+    let (expression, call) = (&name.expression, call(viewpoint));
+    let is_direct = !name.owner && !expression.contains(['*', '>']);
+    let rest = match &finding.memory {
+        Memory::Stack { thread, .. } if is_direct && thread.id == viewpoint.thread => {
+            return Some(format!("`{expression}`, a local of {call}"));
+        }
+        Memory::Stack { thread, .. } => whereabouts(&Memory::Stack { thread: thread.clone(), name: None }),
+        Memory::ThreadLocal { thread, .. } => {
+            whereabouts(&Memory::ThreadLocal { thread: thread.clone(), name: None })
+        }
+        memory => whereabouts(memory),
+    };
+    let (through, rest) =
+        (if name.owner { "reached through " } else { "" }, rest.map(|rest| format!(": {rest}")));
+    Some(format!("{through}`{expression}`, as seen from {call}{}", rest.unwrap_or_default()))
+}
+
+fn whereabouts(memory: &Memory) -> Option<String> {
     let into = |offset: u64| match offset {
         0 => String::new(),
         _ => format!("{} into ", counted(offset, "byte", "bytes")),
@@ -236,35 +275,30 @@ pub(crate) fn memory_description(memory: &Memory) -> Option<String> {
     })
 }
 
-/// Advice, where the finding itself makes it plain.
-pub(crate) fn hint(finding: &Finding) -> Option<String> {
-    match (finding.kind, finding.events.as_slice()) {
-        (Kind::LockOrder, _) => {
-            Some("these threads can deadlock; take the locks in one order everywhere".to_owned())
-        }
-        (Kind::DataRace, [later, earlier, ..]) => {
-            let (a, b) = (later.locks_held.as_deref()?, earlier.locks_held.as_deref()?);
-            let common = a.iter().find(|held| b.iter().any(|other| other.lock.address == held.lock.address));
-            let one_sided = |thread: &Thread, lock| {
-                format!(
-                    "only thread {} holds {}; hold it for both accesses",
-                    thread.id,
-                    lock_without_mode(lock)
-                )
-            };
-            match (a, b, common) {
-                (_, _, Some(held)) if held.lock.mode == LockMode::Shared => Some(format!(
-                    "holding {} for reading does not exclude other readers",
-                    lock_without_mode(&held.lock)
-                )),
-                ([held], [], _) => Some(one_sided(&later.thread, &held.lock)),
-                ([], [held], _) => Some(one_sided(&earlier.thread, &held.lock)),
-                ([_, ..], [_, ..], None) => Some("the two accesses have no lock in common".to_owned()),
-                _ => None,
+/// Whose variables the names of locks are, where the memory's description has not said so.
+pub(crate) fn lock_viewpoints(finding: &Finding) -> Vec<String> {
+    let said = finding.name.as_ref().and_then(|name| name.named_in.as_ref());
+    let mut groups: Vec<(&Viewpoint, Vec<String>)> = Vec::new();
+    for event in &finding.events {
+        for lock in event.lock.iter().chain(event.locks_held.iter().flatten().map(|held| &held.lock)) {
+            let Some(viewpoint) = lock.named_in.as_ref().filter(|&own| Some(own) != said) else { continue };
+            let name = lock_without_mode(lock);
+            match groups.iter_mut().find(|(known, _)| *known == viewpoint) {
+                Some((_, names)) if names.contains(&name) => {}
+                Some((_, names)) => names.push(name),
+                None => groups.push((viewpoint, vec![name])),
             }
         }
-        _ => None,
     }
+    let sentence = |(viewpoint, names): (_, Vec<_>)| {
+        let verb = if names.len() == 1 { "is" } else { "are" };
+        format!("{} {verb} as seen from {}", abridged(names).join(" and "), call(viewpoint))
+    };
+    groups.into_iter().map(sentence).collect()
+}
+
+fn call(viewpoint: &Viewpoint) -> String {
+    format!("`{}` in thread {}", concise::name(&viewpoint.function), viewpoint.thread)
 }
 
 pub(crate) fn limit(limit: &Limit) -> String {

@@ -6,7 +6,11 @@
 
 mod entry;
 mod lines;
+mod locations;
 mod names;
+mod nesting;
+mod parts;
+mod pointers;
 mod scopes;
 mod types;
 
@@ -17,10 +21,14 @@ use std::sync::Arc;
 
 use gimli::{DebugInfoOffset, SectionId, UnitOffset};
 use memchr::memmem;
+use rustc_hash::FxHashSet;
 
 pub use entry::Entry;
 pub use lines::{Position, SourceName};
-pub use types::Type;
+pub use locations::Storage;
+pub use parts::Part;
+pub use pointers::{Manner, Pointer};
+pub use types::{Type, TypeId};
 
 use crate::elf::Elf;
 use crate::locate;
@@ -33,10 +41,14 @@ const MOST_RANGES: usize = 1 << 22;
 
 pub struct DebugInfo {
     module: Elf,
+    debug_file: Elf,
     main: Units,
     supplementary: Option<Units>,
     package: OnceCell<Option<gimli::DwarfPackage<Bytes>>>,
     code: OnceCell<RefCell<CodeIndex>>,
+    locations: OnceCell<gimli::LocationLists<Bytes>>,
+    /// Addresses at which no variable starts. Finding that out reads every unit.
+    undescribed: RefCell<FxHashSet<u64>>,
 }
 
 /// The units of one `.debug_info`.
@@ -68,6 +80,7 @@ struct UnitData {
     lines: OnceCell<lines::Lines>,
     scopes: OnceCell<scopes::Scopes>,
     names: OnceCell<names::Names>,
+    parents: OnceCell<nesting::Parents>,
 }
 
 /// Which unit holds which code, as far as we have had to look.
@@ -100,7 +113,17 @@ impl DebugInfo {
         let mut dwarf = load(debug_file, |id| Some(id.name()));
         dwarf.sup = supplementary.as_ref().map(|units| units.dwarf.clone());
         let main = Units::new(dwarf, Home::Main);
-        Self { module: module.clone(), main, supplementary, package: OnceCell::new(), code: OnceCell::new() }
+        let (package, code, locations, undescribed) = Default::default();
+        let (module, debug_file) = (module.clone(), debug_file.clone());
+        Self { module, debug_file, main, supplementary, package, code, locations, undescribed }
+    }
+
+    fn locations(&self) -> &gimli::LocationLists<Bytes> {
+        let file = &self.debug_file;
+        let read = |id: SectionId| file.section(id.name()).unwrap_or_else(|| file.bytes.range(0..0));
+        self.locations.get_or_init(|| {
+            gimli::LocationLists::new(read(SectionId::DebugLoc).into(), read(SectionId::DebugLocLists).into())
+        })
     }
 
     /// The unit that holds the code at `address`.
@@ -152,6 +175,15 @@ impl DebugInfo {
 
     /// The variable that starts at `address`. No index covers data, so the likeliest units are tried first.
     pub fn variable_at(&self, address: u64) -> Option<Entry<'_>> {
+        if self.undescribed.borrow().contains(&address) {
+            return None;
+        }
+        let found = self.find_variable(address);
+        self.undescribed.borrow_mut().extend(found.is_none().then_some(address));
+        found
+    }
+
+    fn find_variable(&self, address: u64) -> Option<Entry<'_>> {
         let slots = self.main.slots();
         let search = |data| self.unit(data).variable_at(address);
         let needle = address.to_le_bytes();
@@ -270,6 +302,7 @@ impl UnitData {
             lines: OnceCell::new(),
             scopes: OnceCell::new(),
             names: OnceCell::new(),
+            parents: OnceCell::new(),
         })
     }
 }
@@ -331,7 +364,8 @@ fn load(file: &Elf, name: fn(SectionId) -> Option<&'static str>) -> Dwarf {
 fn section(file: &Elf, id: SectionId, name: fn(SectionId) -> Option<&'static str>) -> Bytes {
     use SectionId::*;
     // These can be the largest sections, and may need decompressing.
-    let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+    let deferred = matches!(id, DebugLoc | DebugLocLists) && name(id) == Some(id.name());
+    let unused = deferred || matches!(id, DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
     // A package's index gives each unit a share of them, which has to exist.
     let wanted = !unused || file.section_header(".debug_cu_index").is_some();
     name(id).filter(|_| wanted).and_then(|name| file.section(name)).unwrap_or_else(|| file.bytes.range(0..0))

@@ -1,9 +1,5 @@
-//! The types of variables: which part lies at an offset, and whether it is atomic.
-//!
-//! Invariant: a path stops where going on would be a guess (a union, an enum of Rust's) or would name what
-//! the programmer never wrote (the insides of `std::vector`).
+//! The types of variables: their sizes, fields and elements, and whether they are atomic.
 
-use std::fmt::Write;
 use std::iter::successors;
 
 use gimli::DwTag;
@@ -11,7 +7,10 @@ use gimli::DwTag;
 use super::Entry;
 
 /// Bounds every descent through types, which damage can make circular.
-const DEEPEST: usize = 32;
+pub(super) const DEEPEST: usize = 32;
+
+/// Of a field whose class is defined in another unit. It reaches to the next field.
+const UNKNOWN_SIZE: u64 = u64::MAX - 1;
 
 const ALIASES: &[DwTag] = &[
     gimli::DW_TAG_typedef,
@@ -22,13 +21,28 @@ const ALIASES: &[DwTag] = &[
 ];
 const FIELDS: &[DwTag] = &[gimli::DW_TAG_member, gimli::DW_TAG_inheritance];
 
-/// Members that only wrap the contents of `std::array`.
-const ARRAY_STORAGE: &[&[u8]] = &[b"_M_elems", b"__elems_"];
-/// Types of Rust's that only wrap their contents.
-const CELLS: &[&[u8]] = &[b"UnsafeCell<", b"SyncUnsafeCell<", b"Cell<", b"ManuallyDrop<"];
-
 #[derive(Clone)]
 pub struct Type<'a>(Entry<'a>);
+
+/// Tells apart the types of all modules. Two units' copies of one type differ.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TypeId(usize, usize);
+
+/// A member or a base class.
+pub(super) struct Field<'a> {
+    pub name: Option<String>,
+    pub of_type: Type<'a>,
+    pub offset: u64,
+    /// `u64::MAX` for a flexible array, which runs to the end.
+    pub size: u64,
+    pub is_bit_field: bool,
+}
+
+pub(super) struct Dimension {
+    pub length: Option<u64>,
+    /// In bytes.
+    pub stride: u64,
+}
 
 impl<'a> Entry<'a> {
     pub fn type_of(&self) -> Option<Type<'a>> {
@@ -68,26 +82,60 @@ impl<'a> Type<'a> {
         None
     }
 
-    /// The innermost part that holds `offset`, and the way to it, such as `.entries[3].hits`.
-    pub fn part_at(&self, mut offset: u64) -> (Self, String) {
-        let (mut part, mut path) = (self.clone(), String::new());
-        for _ in 0..DEEPEST {
-            let entry = part.underlying();
-            let inner = match entry.tag() {
-                _ if part.is_atomic() => None,
-                gimli::DW_TAG_array_type => element_at(&entry, offset, &mut path),
-                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
-                    field_at(&entry, offset, &mut path)
-                }
-                _ => None,
-            };
-            let Some(inner) = inner else { break };
-            (part, offset) = inner;
-        }
-        (part, path)
+    pub fn id(&self) -> TypeId {
+        let entry = self.underlying();
+        TypeId(std::ptr::from_ref(entry.unit.data).addr(), entry.raw.offset().0)
     }
 
-    fn size(&self) -> Option<u64> {
+    pub fn is_structure(&self) -> bool {
+        matches!(self.tag(), gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type)
+    }
+
+    pub fn is_closure(&self) -> bool {
+        self.underlying().is_closure()
+    }
+
+    /// Whether it is a structure that ends in an array of no stated length.
+    pub fn is_flexible(&self) -> bool {
+        self.is_structure() && self.fields().last().is_some_and(|field| field.size == u64::MAX)
+    }
+
+    pub(super) fn tag(&self) -> DwTag {
+        self.underlying().tag()
+    }
+
+    pub(super) fn is_volatile(&self) -> bool {
+        self.aliases().any(|entry| entry.tag() == gimli::DW_TAG_volatile_type)
+    }
+
+    /// Whether it, or a typedef on the way to it, has one of these names.
+    pub(super) fn is_called(&self, names: &[&str]) -> bool {
+        self.aliases()
+            .filter_map(|entry| entry.name())
+            .any(|name| names.iter().any(|one| one.as_bytes() == name.bytes()))
+    }
+
+    /// A generic type's first argument.
+    pub(super) fn parameter(&self) -> Option<Self> {
+        self.underlying().children(&[gimli::DW_TAG_template_type_parameter]).next()?.type_of()
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        self.underlying().children(FIELDS).filter_map(|entry| Field::new(&entry))
+    }
+
+    /// An array's element, and its dimensions, outermost first.
+    pub(super) fn dimensions(&self) -> Option<(Self, Vec<Dimension>)> {
+        let array = self.underlying();
+        let (element, lengths) = (array.type_of()?, lengths(&array));
+        let size = element.size()?;
+        let dimension = |index: usize| {
+            Some(Dimension { length: lengths[index], stride: product(size, &lengths[index + 1..])? })
+        };
+        Some((element, (0..lengths.len()).map(dimension).collect::<Option<_>>()?))
+    }
+
+    pub fn size(&self) -> Option<u64> {
         let (mut part, mut count) = (self.clone(), 1u64);
         for _ in 0..DEEPEST {
             let entry = part.underlying();
@@ -95,8 +143,10 @@ impl<'a> Type<'a> {
                 return count.checked_mul(size);
             }
             match entry.tag() {
-                gimli::DW_TAG_array_type => count = product(count, &dimensions(&entry))?,
-                gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type => return count.checked_mul(8),
+                gimli::DW_TAG_array_type => count = product(count, &lengths(&entry))?,
+                gimli::DW_TAG_pointer_type
+                | gimli::DW_TAG_reference_type
+                | gimli::DW_TAG_rvalue_reference_type => return count.checked_mul(8),
                 _ => return None,
             }
             part = entry.type_of()?;
@@ -111,13 +161,13 @@ impl<'a> Type<'a> {
         successors(Some(self.0.clone()), next).take(DEEPEST)
     }
 
-    fn underlying(&self) -> Entry<'a> {
+    pub(super) fn underlying(&self) -> Entry<'a> {
         self.aliases().last().unwrap_or_else(|| self.0.clone())
     }
 }
 
 /// The length of each dimension, outermost first.
-fn dimensions(array: &Entry) -> Vec<Option<u64>> {
+fn lengths(array: &Entry) -> Vec<Option<u64>> {
     let length = |range: Entry| {
         range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
     };
@@ -128,51 +178,26 @@ fn product(first: u64, lengths: &[Option<u64>]) -> Option<u64> {
     lengths.iter().try_fold(first, |product, &length| product.checked_mul(length?))
 }
 
-fn element_at<'a>(array: &Entry<'a>, mut offset: u64, path: &mut String) -> Option<(Type<'a>, u64)> {
-    let (element, dimensions) = (array.type_of()?, dimensions(array));
-    let size = element.size()?;
-    for inner in 1..=dimensions.len() {
-        let stride = product(size, &dimensions[inner..])?;
-        write!(path, "[{}]", offset.checked_div(stride)?).ok()?;
-        offset %= stride;
+impl<'a> Field<'a> {
+    fn new(entry: &Entry<'a>) -> Option<Self> {
+        let (of_type, bits) = (entry.type_of()?, entry.number(gimli::DW_AT_bit_size));
+        let (offset, size) = match entry.number(gimli::DW_AT_data_bit_offset) {
+            Some(first_bit) => (first_bit / 8, bits?.checked_add(first_bit % 8)?.div_ceil(8)),
+            None => {
+                let unsized_field =
+                    if of_type.tag() == gimli::DW_TAG_array_type { u64::MAX } else { UNKNOWN_SIZE };
+                (entry.number(gimli::DW_AT_data_member_location)?, of_type.size().unwrap_or(unsized_field))
+            }
+        };
+        let name = entry.name().map(|name| String::from_utf8_lossy(&name).into_owned());
+        Some(Self { name, of_type, offset, size, is_bit_field: bits.is_some() })
     }
-    Some((element, offset))
-}
 
-fn field_at<'a>(structure: &Entry<'a>, offset: u64, path: &mut String) -> Option<(Type<'a>, u64)> {
-    // An empty base class shares its address with a member, so the last match wins.
-    let (field, inner) = (structure.children(FIELDS))
-        .filter_map(|field| {
-            let (start, size) = placement(&field)?;
-            let inner = offset.checked_sub(start).filter(|&inner| inner < size)?;
-            Some((field, inner))
-        })
-        .max_by_key(|(_, inner)| std::cmp::Reverse(*inner))?;
-    let is_cell = structure.name().is_some_and(|name| CELLS.iter().any(|cell| name.starts_with(cell)));
-    if let Some(name) = field.name().filter(|name| !is_cell && !ARRAY_STORAGE.contains(&name.bytes())) {
-        let name = String::from_utf8_lossy(&name);
-        let tuple_index = name.strip_prefix("__").filter(|index| index.parse::<u32>().is_ok());
-        let is_private = tuple_index.is_none() && (name.starts_with("_M_") || name.starts_with("__"));
-        if is_private || structure.name().is_some_and(|name| is_rust_atomic(&name)) {
-            return None;
-        }
-        write!(path, ".{}", tuple_index.unwrap_or(&name)).ok()?;
+    pub fn holds(&self, offset: u64) -> bool {
+        offset.checked_sub(self.offset).is_some_and(|inner| inner < self.size)
     }
-    Some((field.type_of()?, inner))
-}
 
-fn is_rust_atomic(name: &[u8]) -> bool {
-    let kinds: [&[u8]; 11] =
-        [b"<", b"Bool", b"Ptr<", b"Usize", b"Isize", b"U8", b"I8", b"U32", b"I32", b"U64", b"I64"];
-    name.strip_prefix(b"Atomic").is_some_and(|rest| kinds.iter().any(|kind| rest.starts_with(kind)))
-}
-
-/// A field's offset and size, in bytes.
-fn placement(field: &Entry) -> Option<(u64, u64)> {
-    if let Some(first_bit) = field.number(gimli::DW_AT_data_bit_offset) {
-        let bits = field.number(gimli::DW_AT_bit_size)?.checked_add(first_bit % 8)?;
-        return Some((first_bit / 8, bits.div_ceil(8)));
+    pub fn is_virtual_table(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.starts_with("_vptr"))
     }
-    // Only a flexible array has no size, and it runs to the end.
-    Some((field.number(gimli::DW_AT_data_member_location)?, field.type_of()?.size().unwrap_or(u64::MAX)))
 }
