@@ -10,6 +10,7 @@ use std::sync::Arc;
 use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::handmade;
 use super::libraries::Origin;
 use super::operations::{Effects, is_atomic_type};
 use crate::dwarf::Unit;
@@ -73,6 +74,7 @@ impl Context {
         bodies.first()?;
         let (mut effects, mut seen) = (Effects::NONE, FxHashSet::from_iter([name]));
         while let Some(body) = bodies.pop() {
+            effects = effects | source::with_tokens(body, handmade::in_macro);
             for word in source::words(body).filter(|word| seen.insert(word)) {
                 let known = Effects::of_builtin(word).or_else(|| Effects::of_generic(word));
                 match known.or_else(|| Effects::of_pragma(word)) {

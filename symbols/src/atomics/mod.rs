@@ -7,6 +7,7 @@
 
 mod context;
 mod guards;
+mod handmade;
 mod libraries;
 mod operations;
 mod statement;

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::context::Context;
+use super::handmade;
 use super::operations::{Effects, is_atomic_type, openmp_words};
 use crate::Atomicity;
 use crate::dwarf::{Entry, Language, Type};
@@ -110,7 +111,7 @@ impl<'a> Statement<'a> {
         let generic = || Effects::of_generic(name).filter(|_| is_call && site.language == Language::C);
         if let Some(effects) = Effects::of_builtin(name).or_else(generic) {
             let end = if effects.opaque { self.range.end } else { first_argument_end(tokens, at) };
-            return Some(Operation { span: at..end, effects });
+            return Some(Operation { span: at..end, effects: effects | handmade::assembly_move(tokens, at) });
         }
         if name == b"_Pragma" {
             return Some(Operation {

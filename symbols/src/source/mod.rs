@@ -123,6 +123,11 @@ impl SourceFile {
     }
 }
 
+/// Runs `work` on the tokens of a macro's definition.
+pub fn with_tokens<R>(definition: &[u8], work: impl FnOnce(Tokens) -> R) -> R {
+    work(Tokens::new(definition, &lexer::tokenize(definition, true)))
+}
+
 /// The identifiers and literals in a macro's definition, other than its parameters.
 pub fn words(definition: &[u8]) -> impl Iterator<Item = &[u8]> {
     let parameters = definition.starts_with(b"(").then(|| memchr::memchr(b')', definition)).flatten();

@@ -60,7 +60,8 @@ void some_any_openmp_update(void) {
 
 void plain_plain_ordinary(struct queue *q) { q->size = ordinary; }
 void plain_plain_volatile(void) { polled = polled / 3; }
-int plain_none_macro(void) { return READ_ONCE(raw); }
+int ordered_none_once(void) { return READ_ONCE(raw); }
+int plain_none_macro(void) { return VALUE_OF(raw); }
 int plain_none_pointer(int *p) { return *p; }
 void plain_plain_fence(int *p) { atomic_thread_fence(memory_order_acquire), *p = ordinary; }
 int plain_none_comment(int *p) { return *p /* not atomic_load(p) */; }
