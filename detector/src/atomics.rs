@@ -153,7 +153,7 @@ impl Event<'_, '_> {
 
     #[inline(never)]
     fn acquire_overlapping(&mut self, access: Access) {
-        let nearby = access.address & !7..access.address.saturating_add(access.size);
+        let nearby = access.address & !15..access.address.saturating_add(access.size);
         self.detector.objects.each(&self.detector.races, nearby, |address, object| {
             if let Object::Atomic(atomic) = object
                 && address + u64::from(atomic.size) > access.address
@@ -166,7 +166,7 @@ impl Event<'_, '_> {
     /// Whether an aligned move touches an atomic object, and nothing but atomic objects if it stores.
     pub fn is_atomic_location(&self, access: Access) -> bool {
         let (mut covered, end) = (0, access.address + access.size);
-        self.detector.objects.each(&self.detector.races, access.address & !7..end, |address, object| {
+        self.detector.objects.each(&self.detector.races, access.address & !15..end, |address, object| {
             if let Object::Atomic(atomic) = object {
                 covered +=
                     (address + u64::from(atomic.size)).min(end).saturating_sub(address.max(access.address));
@@ -195,6 +195,7 @@ impl Event<'_, '_> {
             && access.address.is_multiple_of(size)
             && !self.detector.annotations.is_ignored(access.address)
             && !self.is_in_variable(access.address, runtimes::is_standard_stream)
+            && !self.is_unwinder_state(access.address)
     }
 
     /// Whether this thread is inside a sequence lock, whose readers race on purpose and then check.
@@ -210,6 +211,10 @@ impl Event<'_, '_> {
         with_vector_state_saved(|| {
             lock(&self.detector.modules).variable_symbol(GuestAddr(address)).is_some_and(test)
         })
+    }
+
+    pub fn is_unwinder_state(&self, address: u64) -> bool {
+        with_vector_state_saved(|| lock(&self.detector.modules).is_unwinder_state(GuestAddr(address)))
     }
 
     pub fn guess_hand_off(&mut self, access: Access, class: Class) {

@@ -63,6 +63,8 @@ impl Event<'_, '_> {
                 self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
             }
             Meaning::Join => call.note = self.begin_join(GuestAddr(args[0])),
+            Meaning::TakeCallbacks(guard) => self.hook_callbacks(guard, args),
+            Meaning::Callback(guard) => call.note = self.begin_callback(guard, args).into(),
             Meaning::LendResults => {
                 for &word in &args[..2] {
                     self.detector.annotations.lend_to_library(word..word.saturating_add(8));
@@ -109,6 +111,7 @@ impl Event<'_, '_> {
             (Meaning::BarrierWait, _) => self.depart(),
             (Meaning::SemaphoreWait, _) if status == Some(0) => self.receive(object),
             (Meaning::Once, Some(_)) => self.receive(object),
+            (Meaning::Callback(guard), _) if call.note != 0 => self.end_callback(guard, args),
             (Meaning::LockStream, _) => self.receive(Key::Stream(args[0])),
             (Meaning::CreateThread { .. }, _) => self.thread.starting = None,
             (Meaning::Join, _) if status == Some(0) => self.joined(call.note),

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use vm::Hook;
 
 use crate::annotations;
+use crate::callbacks::Guard;
 use crate::contracts::{self, Contract};
 
 /// The position of an argument.
@@ -66,6 +67,10 @@ pub(crate) enum Meaning {
     },
     /// The same, for the words that its first two arguments point to.
     LendResults,
+    /// Is given functions of the program's, to call under a lock of the library's.
+    TakeCallbacks(Guard),
+    /// One of those functions.
+    Callback(Guard),
     /// The program's way to a raw futex.
     Syscall,
     Contract(Contract),
@@ -95,6 +100,10 @@ use Mode::{Exclusive, Shared};
 /// glibc's handler that has each thread follow a `setuid`. It works on the caller's stack, ordered by
 /// atomics of the library's own.
 pub(crate) const SETXID_HANDLER: &str = "__nptl_setxid_sighandler";
+
+/// Takes an ending thread off a list in Rust's standard library, under a lock that every new thread takes.
+/// Its symbol ends so, after a path that differs between toolchains.
+pub(crate) const RUST_THREAD_END: &str = "14stack_overflow3imp12drop_handler";
 
 /// Each row's names are separated by spaces.
 type Rows = &'static [(&'static str, Meaning)];
@@ -142,6 +151,7 @@ const RUNTIMES: Rows = &[
         TakeWork,
     ),
     ("GOMP_single_start __kmpc_single", Unseen),
+    (RUST_THREAD_END, Unseen),
     // The first output to a C++ stream fills this cache, in whichever threads get there.
     ("_ZNKSt5ctypeIcE13_M_widen_initEv", Unseen),
 ];
@@ -196,6 +206,10 @@ const C_LIBRARY: Rows = &[
     ("setbuf", LendBuffer { buffer: 1, size: None }),
     ("open_memstream open_wmemstream", LendResults),
     ("fmemopen", LendBuffer { buffer: 0, size: Some(1) }),
+    ("fopencookie", TakeCallbacks(Guard::Stream)),
+    ("dl_iterate_phdr", TakeCallbacks(Guard::ModuleList)),
+    (Guard::Stream.row(), Callback(Guard::Stream)),
+    (Guard::ModuleList.row(), Callback(Guard::ModuleList)),
     ("syscall", Syscall),
     (SETXID_HANDLER, Unseen),
 ];
@@ -270,8 +284,9 @@ impl Function {
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)
             }
-            Once | OpenLibrary | LockStream | NameThread | CreateThread { .. } => (false, true),
+            Once | OpenLibrary | Callback(_) | LockStream | NameThread | CreateThread { .. } => (false, true),
             Annotation(annotation) => (false, annotation.needs_result()),
+            TakeCallbacks(_) => (false, false),
             UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),
         };
         Some(Hook { tag: self.0, opaque, leave })

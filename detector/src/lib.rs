@@ -9,6 +9,7 @@
 mod access;
 mod annotations;
 mod atomics;
+mod callbacks;
 mod calls;
 mod classify;
 mod contracts;

@@ -10,9 +10,9 @@ use reports::{Limit, Reporter, text_from_bytes};
 use rustc_hash::FxHashMap;
 use vm::GuestAddr;
 
-use crate::functions::{Function, Scope};
+use crate::functions::{Function, RUST_THREAD_END, Scope};
 use crate::private_slots::PrivateSlots;
-use crate::runtimes::Manner;
+use crate::runtimes::{self, Manner};
 
 /// Parts of the C library that some versions keep in files of their own.
 const LIBRARY_PARTS: [&str; 5] = ["libpthread.", "libdl.", "librt.", "libresolv.", "libnss_"];
@@ -128,6 +128,9 @@ impl Modules {
                 ));
             }
             match function.name {
+                name if name.ends_with(RUST_THREAD_END) => hooked.extend(
+                    Function::named(RUST_THREAD_END).map(|(row, scope)| (address, row, scope, false)),
+                ),
                 "__libc_start_main" | "__libc_start_call_main" | "__init_libc" => {
                     start = Some(start.map_or(address, |start| address.min(start)));
                 }
@@ -240,8 +243,10 @@ impl Modules {
     pub fn is_library_data(&self, address: GuestAddr) -> bool {
         let Some(module) = self.at(address).filter(|module| module.loaded) else { return false };
         let linked = module.offset(module.linked_library.start)..module.offset(module.linked_library.end);
-        let is_linked =
-            |symbols: &symbols::Module| symbols.is_static_of(linked.clone(), module.offset(address));
+        let is_linked = |symbols: &symbols::Module| {
+            let at = module.offset(address);
+            symbols.is_static_of(linked.clone(), at) || symbols.is_static_behind_reserved(at)
+        };
         module.role != Role::Program
             || self.has_library_name(module, address)
             || !linked.is_empty() && module.symbols.as_ref().is_some_and(is_linked)
@@ -255,6 +260,15 @@ impl Modules {
             let reserved = variable.name.starts_with('_') && !variable.name.contains("::");
             EXPORTED.contains(&variable.name.trim_start_matches('_'))
                 || reserved && !module.linked_library.is_empty()
+        })
+    }
+
+    /// Whether `address` is in what the first `throw` or `backtrace` sets up, which is to order nothing.
+    pub fn is_unwinder_state(&self, address: GuestAddr) -> bool {
+        self.at(address).is_some_and(|module| {
+            let is_linked = !module.linked_library.is_empty();
+            runtimes::is_unwinder_file(&module.path)
+                || is_linked && self.variable_symbol(address).is_some_and(runtimes::is_unwinder_state)
         })
     }
 

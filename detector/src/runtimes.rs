@@ -12,6 +12,9 @@ const THREAD_SAFE_FILES: [&str; 6] = ["libgomp", "libomp", "libiomp5", "libtbb",
 const THREAD_SAFE_SYMBOLS: [&str; 7] =
     ["gomp_", "GOMP_", "omp_fulfill_event", "__kmp", "_ZN3tbb6detail2r1", "_ZN3rml8internal", "_Unwind_"];
 
+/// Java's virtual machine, its launcher and its core library.
+const JAVA_FILES: [&str; 3] = ["libjvm", "libjli", "libjava"];
+
 /// The standard lets threads write to these at once, and the libraries do so without a lock.
 const STANDARD_STREAMS: [&str; 8] = ["cin", "cout", "cerr", "clog", "wcin", "wcout", "wcerr", "wclog"];
 
@@ -108,19 +111,53 @@ pub(crate) fn is_sequence_lock(symbol: &str) -> bool {
 }
 
 pub(crate) fn is_thread_safe_file(path: &str) -> bool {
+    is_library_among(path, &THREAD_SAFE_FILES)
+}
+
+fn is_library_among(path: &str, stems: &[&str]) -> bool {
     let name = Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     // A Python wheel's copy has a hash after a hyphen.
-    name.contains(".so")
-        && name.split(['.', '-']).next().is_some_and(|stem| THREAD_SAFE_FILES.contains(&stem))
+    name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| stems.contains(&stem))
 }
 
 /// Whether an access is by a threading runtime, itself or through the C library.
 pub(crate) fn is_by_threading_runtime(stack: &[Frame]) -> bool {
     stack.iter().find(|frame| !frame.runtime && !frame.inlined).is_some_and(|frame| {
         let symbol = frame.mangled.as_deref().or(frame.function.as_deref()).unwrap_or_default();
-        frame.module.as_deref().is_some_and(is_thread_safe_file)
-            || THREAD_SAFE_SYMBOLS.iter().any(|start| symbol.starts_with(start))
+        is_threading_runtime(frame.module.as_deref().unwrap_or_default(), symbol)
     })
+}
+
+/// Takes a function's file and its mangled name.
+pub(crate) fn is_threading_runtime(path: &str, symbol: &str) -> bool {
+    is_thread_safe_file(path) || THREAD_SAFE_SYMBOLS.iter().any(|start| symbol.starts_with(start))
+}
+
+/// Whether a conflict is among the profile counters, statistics and hints that Java's and Go's runtimes share
+/// racily by design: both accesses are the runtime's, and for one of them no code of the program's is calling.
+pub(crate) fn is_within_managed_runtime(stacks: &[Vec<Frame>; 2]) -> bool {
+    let is_managed = |frame: &Frame| {
+        frame.module.as_deref().is_none_or(|path| is_library_among(path, &JAVA_FILES))
+            || is_of_go_runtime(frame)
+    };
+    let frames = |side: usize| stacks[side].iter().filter(|frame| !frame.runtime).map(is_managed);
+    (0..2).all(|side| frames(side).next() == Some(true)) && (0..2).any(|side| frames(side).all(|is| is))
+}
+
+fn is_of_go_runtime(frame: &Frame) -> bool {
+    const PACKAGES: [&str; 3] = ["runtime.", "runtime/internal/", "internal/runtime/"];
+    let function = frame.function.as_deref().unwrap_or_default();
+    PACKAGES.iter().any(|package| function.starts_with(package))
+        && frame.file.as_deref().is_none_or(|file| file.ends_with(".go") || file.ends_with(".s"))
+}
+
+pub(crate) fn is_unwinder_file(path: &str) -> bool {
+    path.contains("/libgcc_s.so")
+}
+
+/// Whether a variable is the table that the first `throw` or `backtrace` fills, or its once-flag.
+pub(crate) fn is_unwinder_state(symbol: &str) -> bool {
+    symbol == "dwarf_reg_size_table" || symbol.starts_with("once_regsizes.")
 }
 
 /// Whether the function that made an access, apart from Rust's pointer helpers, races by design.
@@ -149,4 +186,40 @@ pub(crate) fn is_stream_setting(stack: &[Frame]) -> bool {
     const SETTINGS: [&str; 5] = ["::setf", "::unsetf", "::precision", "::rdbuf", "::imbue"];
     let mut names = stack.iter().take(2).filter_map(|frame| frame.function.as_deref());
     names.any(|name| name.starts_with("std::") && SETTINGS.iter().any(|setting| name.contains(setting)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each frame is `module:function`, innermost first. Generated code has neither.
+    fn is_excused(stacks: [&str; 2]) -> bool {
+        let frame = |text: &str| {
+            let (module, function) = text.split_once(':').unzip();
+            let runtime = module == Some("libc.so.6");
+            Frame {
+                module: module.map(Into::into),
+                function: function.map(Into::into),
+                runtime,
+                ..Frame::default()
+            }
+        };
+        is_within_managed_runtime(&stacks.map(|stack| stack.split(' ').map(frame).collect()))
+    }
+
+    #[test]
+    fn a_managed_runtime_may_race_with_itself() {
+        assert!(is_excused(["generated", "libc.so.6:memset libjvm.so:compile libc.so.6:start_thread"]));
+        assert!(is_excused([
+            "app:runtime.exitsyscall app:main.main",
+            "app:runtime.retake app:runtime.sysmon"
+        ]));
+    }
+
+    #[test]
+    fn what_it_does_for_the_program_is_checked() {
+        assert!(!is_excused(["generated", "libnative.so:fill generated"]));
+        assert!(!is_excused(["libjvm.so:jni_GetIntArrayRegion libnative.so:fill generated"; 2]));
+        assert!(!is_excused(["app:runtime.mapassign app:main.work app:runtime.goexit"; 2]));
+    }
 }

@@ -1,15 +1,20 @@
 //! What system calls mean to the detector: buffers, hand-offs, names and changes of user.
 
-use race::Access;
+use race::{Access, Earlier, Kind};
 use vm::{GuestAddr, SystemCall, memory, with_spare_descriptors};
 
 use crate::access::race_kind;
 use crate::event::Event;
 use crate::functions::{Function, SETXID_HANDLER};
 use crate::lock;
+use crate::report::Later;
 use crate::sync::Key;
 
 const POSIX_QUEUES: Key = Key::Ipc(1 << 63);
+const PAGE: u64 = 4096;
+const USER_SPACE: u64 = 1 << 47;
+/// Checking takes time by the length, and larger mappings are mostly address space held in reserve.
+const LARGEST_CHECKED_UNMAPPING: u64 = 1 << 30;
 const ARCH_SET_FS: u64 = 0x1002;
 /// The signals that glibc keeps for itself: to cancel a thread or tell of a timer, and to change users.
 const SIGTIMER: u64 = 32;
@@ -43,6 +48,9 @@ impl Event<'_, '_> {
             }
             libc::SYS_msgsnd | libc::SYS_semop | libc::SYS_semtimedop => {
                 self.signal(Key::Ipc((call.args[0] as u32).into()))
+            }
+            libc::SYS_munmap if detector.is_threaded() && !self.guest.is_quiet() => {
+                self.check_unmapping(call.args[0], call.args[1])
             }
             libc::SYS_mq_timedsend => self.signal(POSIX_QUEUES),
             // A timer that starts a thread does so from one that waits for this signal.
@@ -93,6 +101,27 @@ impl Event<'_, '_> {
             row.accesses(args, result, &read, |kind, address, size| {
                 self.plain(Access { kind: race_kind(kind), address: address.0, size });
             });
+        }
+    }
+
+    /// The program's own `munmap` races with an access as a `free` does.
+    fn check_unmapping(&mut self, address: u64, size: u64) {
+        let races = &self.detector.races;
+        let is_own = {
+            let modules = lock(&self.detector.modules);
+            self.guest.backtrace().take(3).any(|frame| !modules.is_runtime(frame.pc))
+        };
+        let is_valid = address.is_multiple_of(PAGE) && address < USER_SPACE;
+        if is_own && is_valid && size <= LARGEST_CHECKED_UNMAPPING {
+            let (range, context) = (address..address + size.next_multiple_of(PAGE), self.context());
+            self.forget_objects(range.clone());
+            let outcome = races.free(&mut self.thread.race, range.clone(), context);
+            // The call may yet fail, and leave the memory in use.
+            races.discard(range);
+            for conflict in outcome.conflicts.into_iter().filter(|conflict| conflict.earlier != Earlier::Free)
+            {
+                self.report_conflict(Later::free(Access { kind: Kind::Write, address, size }), conflict);
+            }
         }
     }
 

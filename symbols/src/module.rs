@@ -230,6 +230,20 @@ impl Module {
         })
     }
 
+    /// Whether `address` is in a `static` variable that one with a reserved name starts out pointing into, as
+    /// musl's `stdout` does into its buffer.
+    pub fn is_static_behind_reserved(&self, address: u64) -> bool {
+        let table = Table::full(&self.file);
+        table.statics_beside(address).iter().find(|variable| variable.contains(&address)).is_some_and(
+            |variable| {
+                let values = table.reserved_variables().filter_map(|reserved| self.file.bytes_at(reserved));
+                values
+                    .flat_map(|bytes| bytes.as_chunks().0)
+                    .any(|&word| variable.contains(&u64::from_le_bytes(word)))
+            },
+        )
+    }
+
     /// Whether the move at `address` was compiled from an atomic operation. Operands on the stack are best
     /// left out: an atomic function's spills count as part of it.
     pub fn classify(&self, address: u64, access: Access) -> Atomicity {

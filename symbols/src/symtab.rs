@@ -77,10 +77,15 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// The variables whose names are reserved for the C library and the compiler.
+    pub fn reserved_variables(self) -> impl Iterator<Item = Range<u64>> {
+        let is_reserved =
+            move |symbol: &&Sym64<LE>| self.name(symbol).is_some_and(|name| name.starts_with("__"));
+        self.symbols.iter().filter(|symbol| Kind::Object.includes(symbol)).filter(is_reserved).map(extent)
+    }
+
     /// The local variables of the object file that has one at `address`. They follow a symbol for the file.
     pub fn statics_beside(self, address: u64) -> Vec<Range<u64>> {
-        let extent =
-            |symbol: &Sym64<LE>| symbol.st_value(LE)..symbol.st_value(LE).saturating_add(symbol.st_size(LE));
         let variables =
             |file: &'a [Sym64<LE>]| file.iter().filter(|symbol| Kind::Object.includes(symbol)).map(extent);
         // Under a nameless file, the linker lists the hidden symbols of all files.
@@ -96,6 +101,10 @@ impl<'a> Table<'a> {
         let name = self.strings.get(symbol.st_name(LE) as usize..)?;
         str::from_utf8(&name[..memchr::memchr2(0, b'@', name)?]).ok().filter(|name| !name.is_empty())
     }
+}
+
+fn extent(symbol: &Sym64<LE>) -> Range<u64> {
+    symbol.st_value(LE)..symbol.st_value(LE).saturating_add(symbol.st_size(LE))
 }
 
 /// The slots of the global offset table that the loader fills with the address of `name`.

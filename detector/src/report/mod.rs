@@ -2,6 +2,7 @@
 //!
 //! Naming reads debug information, so it happens once for each pair of stacks, with the vector state saved.
 
+mod blocks;
 mod ending;
 mod locking;
 mod names;
@@ -41,6 +42,7 @@ enum Verdict {
 pub(crate) struct Seen {
     /// By the later stack and the earlier.
     verdicts: FxHashMap<[StackId; 2], Verdict>,
+    blocks: blocks::ReportedBlocks,
     pub findings: u64,
     in_generated_code: u64,
 }

@@ -53,6 +53,7 @@ impl Event<'_, '_> {
             thread: ThreadId(moment.map_or(0, |moment| moment.thread)),
             stack: StackId(conflict.context.0),
         };
+        let mut new_blocks = Vec::new();
         self.report_once(Some(step), |event| {
             let instruction = event.earlier_instruction(&conflict);
             if later.class == Class::Generated && instruction.is_some_and(|(class, _)| class == Class::Generated) {
@@ -63,6 +64,14 @@ impl Event<'_, '_> {
             if lock_free || event.is_library_business(conflict.address, step) || event.is_excused(conflict.address, step) {
                 return Err(Verdict::Harmless);
             }
+            let own = Step { what: later.what, thread: event.thread.id, stack: event.guest.stack() };
+            let blocks = event.blocks_among([own, step]);
+            let known = lock(&event.detector.seen).blocks.cause_of(&blocks, conflict.address);
+            if let Some(cause) = known {
+                event.detector.reporter.repeat(cause, 1);
+                return Err(Verdict::Reported(cause));
+            }
+            new_blocks = blocks;
             let present = event.present(later.what).at(later.access.address, later.access.size);
             let mut earlier = event.step_named(step);
             let recorded = u64::from(conflict.bytes.count_ones());
@@ -82,14 +91,22 @@ impl Event<'_, '_> {
                 _ => Finding::data_race(present, earlier, memory),
             })
         });
+        if !new_blocks.is_empty() {
+            let mut seen = lock(&self.detector.seen);
+            if let Some(&Verdict::Reported(cause)) = seen.verdicts.get(&[self.guest.stack(), step.stack]) {
+                seen.blocks.add(&new_blocks, cause, conflict.address);
+            }
+        }
     }
 
     /// Whether a conflict is one that [`runtimes`] knows to be no fault of the program's.
     fn is_excused(&mut self, address: u64, earlier: Step) -> bool {
         let stacks = [self.present_stack(), self.stack_named(earlier.stack)];
         stacks.iter().all(|stack| runtimes::is_by_threading_runtime(stack))
+            || runtimes::is_within_managed_runtime(&stacks)
             || earlier.what != What::Free && stacks.iter().any(|stack| runtimes::is_deliberate(stack))
             || self.is_in_sequence_lock()
+            || self.is_unwinder_state(address)
             || self.is_in_variable(address, runtimes::is_standard_stream)
                 && !stacks.iter().any(|stack| runtimes::is_stream_setting(stack))
     }

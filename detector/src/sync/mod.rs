@@ -39,6 +39,8 @@ pub(crate) enum Key {
     HappensBefore(u64),
     Stream(u64),
     Library(u64),
+    /// The C library's lock around some callbacks.
+    Callbacks(u64),
     /// A POSIX signal, by number.
     Signal(u64),
     /// A System V queue or set of semaphores, by its id. All POSIX queues share one key.
@@ -60,6 +62,7 @@ impl Key {
         | HappensBefore(at)
         | Stream(at)
         | Signal(at)
+        | Callbacks(at)
         | Ipc(at)
         | Library(at)) = self;
         at
