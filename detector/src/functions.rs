@@ -101,10 +101,6 @@ use Mode::{Exclusive, Shared};
 /// atomics of the library's own.
 pub(crate) const SETXID_HANDLER: &str = "__nptl_setxid_sighandler";
 
-/// Takes an ending thread off a list in Rust's standard library, under a lock that every new thread takes.
-/// Its symbol ends so, after a path that differs between toolchains.
-pub(crate) const RUST_THREAD_END: &str = "14stack_overflow3imp12drop_handler";
-
 /// Each row's names are separated by spaces.
 type Rows = &'static [(&'static str, Meaning)];
 
@@ -151,7 +147,6 @@ const RUNTIMES: Rows = &[
         TakeWork,
     ),
     ("GOMP_single_start __kmpc_single", Unseen),
-    (RUST_THREAD_END, Unseen),
     // The first output to a C++ stream fills this cache, in whichever threads get there.
     ("_ZNKSt5ctypeIcE13_M_widen_initEv", Unseen),
 ];
