@@ -59,6 +59,7 @@ pub struct Detector {
     waits: Mutex<sync::Waits>,
     descriptors: Mutex<descriptors::Descriptors>,
     seen: Mutex<report::Seen>,
+    debuginfod: report::Debuginfod,
     guessed_hand_offs: AtomicU64,
 }
 
@@ -83,6 +84,7 @@ impl Detector {
             waits: Mutex::default(),
             descriptors: Mutex::default(),
             seen: Mutex::default(),
+            debuginfod: report::Debuginfod::from_environment(),
             guessed_hand_offs: AtomicU64::new(0),
         })
     }

@@ -17,8 +17,9 @@ pub fn frames<'a>(unit: Option<Unit>, address: u64, symbol: impl Fn() -> Option<
         let mut outermost = frames.pop().unwrap_or_default();
         // A mangled symbol has the scope that GCC's DWARF omits for a lambda or a static function. Any other
         // is at best the same name, and at worst a clone's (`work.part.0`).
-        if outermost.function.is_none() || is_mangled(symbol.name) {
-            (outermost.function, outermost.scope) = (Some(demangle(symbol.name)), None);
+        let name = demangle(symbol.name);
+        if outermost.function.is_none() || name != symbol.name {
+            (outermost.function, outermost.scope) = (Some(name), None);
         }
         outermost.mangled = Some(symbol.name.to_owned());
         frames.push(outermost);
@@ -35,7 +36,7 @@ fn dwarf_frames(unit: Unit, address: u64) -> Vec<Frame> {
     let frame = |(depth, scope): (usize, &Entry)| {
         let here = std::mem::replace(&mut position, scope.call_position());
         let mangled = scope.linkage_name().map(text);
-        let demangled = mangled.as_deref().filter(|name| is_mangled(name)).map(demangle);
+        let demangled = mangled.as_deref().map(demangle).filter(|name| Some(name) != mangled.as_ref());
         let is_bare = demangled.is_none() && unit.language() == Some(Language::Cpp);
         let qualifier = is_bare.then(|| scope.qualifier()).flatten();
         let function = demangled.or_else(|| scope.name().map(text));

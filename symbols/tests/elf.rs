@@ -4,7 +4,7 @@ mod support;
 
 use support::moves::moves;
 use support::{Workshop, function};
-use unsnarl_symbols::{Cfa, CfaRegister, Error, Module};
+use unsnarl_symbols::{Call, Cfa, CfaRegister, Error, Memory, Module, Registers, Search, Sought};
 
 #[test]
 fn kinds_of_file() {
@@ -82,6 +82,28 @@ fn modules_can_change_threads() {
     is_send::<Module>();
 }
 
+/// One block, in which every word points to the next.
+struct Chain;
+
+impl Memory for Chain {
+    fn word(&self, address: u64) -> Option<u64> {
+        Some(address.wrapping_add(8) % 256)
+    }
+
+    fn block_at(&self, _: u64) -> Option<std::ops::Range<u64>> {
+        Some(0..256)
+    }
+}
+
+fn search_from(module: &Module, address: u64) {
+    let call = Call { address, bias: 0, base: 128, registers: Registers::new([64; 16]) };
+    module.caller_registers(&call, &Chain);
+    let mut search = Search::new(200, Sought::Data, &Chain);
+    for roots in module.locals(&call, &Chain).into_iter().chain([module.globals(&call, &Chain)]) {
+        search.look_from(&roots, &());
+    }
+}
+
 /// `UNSNARL_FUZZ_ROUNDS` makes this run for longer.
 #[test]
 fn damage_costs_only_answers() {
@@ -121,6 +143,7 @@ fn damage_costs_only_answers() {
                 module.code(at..at + 9),
             );
             let _ = (module.function_extent(at), module.frame_bases(at));
+            search_from(&module, at);
         }
         for at in original.writable_ranges().flatten().step_by(12) {
             module.variable(at);

@@ -59,6 +59,10 @@ impl Scratch {
     pub fn try_run(&self, command: &mut Command) -> io::Result<Output> {
         let work = self.path("work");
         command.current_dir(&work).env("TMPDIR", &work).env("LC_ALL", "C").env("TZ", "UTC");
+        // A test asks only the servers that it starts itself.
+        if command.get_envs().all(|(name, _)| name != "DEBUGINFOD_URLS") {
+            command.env_remove("DEBUGINFOD_URLS");
+        }
         // Files, not pipes: a daemon that keeps them open must not hold up the test.
         command.stdout(File::create(self.path("stdout"))?).stderr(File::create(self.path("stderr"))?);
         // SAFETY: `isolate` makes only system calls, which are safe between `fork` and `exec`.

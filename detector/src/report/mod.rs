@@ -9,11 +9,12 @@ mod names;
 mod races;
 mod snapshot;
 
-use reports::{CauseId, Finding, What};
+use reports::{CauseId, Finding, Kind, What};
 use rustc_hash::FxHashMap;
 use vm::{StackId, ThreadId, with_spare_descriptors, with_vector_state_saved};
 
 pub(crate) use locking::Stuck;
+pub(crate) use names::Debuginfod;
 pub(crate) use races::Later;
 
 use crate::event::Event;
@@ -81,7 +82,11 @@ impl Event<'_, '_> {
         with_vector_state_saved(|| with_spare_descriptors(|| work(self)))
     }
 
-    fn publish(&self, finding: Finding) -> Option<CauseId> {
+    fn publish(&mut self, mut finding: Finding) -> Option<CauseId> {
+        // A conflict has been named already, by the code that knew its address.
+        if !matches!(finding.kind, Kind::DataRace | Kind::UseAfterFree) {
+            self.name_by_variables(&mut finding, None);
+        }
         self.detector.reporter.report(finding).inspect(|_| lock(&self.detector.seen).findings += 1)
     }
 }

@@ -1,9 +1,14 @@
 //! Stacks, threads, memory and locks, as a programmer would name them.
 
+mod debuginfod;
+mod variables;
+
 use locks::{Hold, Mode};
 use reports::{Frame, HeldLock, Lock, LockKind, LockMode, Memory, Stack, Thread};
 use symbols::Sought;
 use vm::{GuestAddr, StackFrame, StackId, ThreadId};
+
+pub(crate) use debuginfod::Debuginfod;
 
 use super::Step;
 use crate::calls::hidden_state_at;
@@ -16,7 +21,7 @@ const DEEPEST_STACK: usize = 256;
 const MOST_LOCKS_SHOWN: usize = 32;
 
 impl Modules {
-    pub(super) fn name(&mut self, pc: GuestAddr) -> &[Frame] {
+    fn name(&mut self, pc: GuestAddr) -> &[Frame] {
         if !self.frames.contains_key(&pc) {
             let frames = self.look_up(pc);
             self.frames.insert(pc, frames);
@@ -112,11 +117,14 @@ impl Event<'_, '_> {
     }
 
     pub(super) fn step_named(&self, step: Step) -> reports::Event {
+        self.fetch_debug_files(self.guest.frames_of(step.stack));
         reports::Event::new(step.what, self.thread_named(step.thread), self.stack_named(step.stack))
     }
 
     /// What this thread is doing now, with its whole stack and its locks.
     pub(super) fn present(&mut self, what: reports::What) -> reports::Event {
+        let stack = self.guest.stack();
+        self.fetch_debug_files(self.guest.frames_of(stack));
         let held: Vec<Hold> = self.thread.held.iter().collect();
         reports::Event::new(what, self.thread_named(self.thread.id), self.present_stack())
             .holding(self.holds_named(&held))
@@ -147,7 +155,7 @@ impl Event<'_, '_> {
         Lock::new(kind, address, self.global_named(address, Sought::Lock).map(|name| name.expression))
     }
 
-    pub(super) fn global_named(&self, address: u64, sought: Sought) -> Option<symbols::Name> {
+    fn global_named(&self, address: u64, sought: Sought) -> Option<symbols::Name> {
         let mut modules = lock(&self.detector.modules);
         let module = modules.loaded_at(GuestAddr(address))?;
         Some(module.symbols.as_ref()?.variable_with(module.offset(GuestAddr(address)), sought)?.part)

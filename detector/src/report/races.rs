@@ -84,12 +84,14 @@ impl Event<'_, '_> {
                 earlier = earlier.holding(event.holds_named(&held));
             }
             let memory = event.memory_named(conflict.address);
-            Ok(match what {
+            let mut finding = match what {
                 What::Free => Finding::use_after_free(present, earlier, memory),
                 _ if size.is_some_and(|size| size < 4 && size < recorded) => Finding::data_race(present, earlier, memory)
                     .with_note("the earlier thread touched several bytes of this word in a row, and the stack shown may be that of a neighbour"),
                 _ => Finding::data_race(present, earlier, memory),
-            })
+            };
+            event.name_by_variables(&mut finding, Some(conflict.address));
+            Ok(finding)
         });
         if !new_blocks.is_empty() {
             let mut seen = lock(&self.detector.seen);

@@ -37,6 +37,11 @@ pub(crate) fn name(function: &str) -> String {
     without_parameters(&signature(function)).to_owned()
 }
 
+/// For a library's function that the program called, whose types the calling line shows.
+pub(crate) fn of_library(function: &str) -> String {
+    without_long_arguments(without_parameters(function))
+}
+
 /// Each character that is a bracket or is outside all brackets, with its place and the depth outside it.
 fn outline(name: &str) -> impl Iterator<Item = (usize, char, usize)> {
     let (mut depth, mut operator_end) = (0usize, 0);

@@ -17,7 +17,14 @@ pub(crate) struct StackLine {
 }
 
 pub(crate) fn lines(stack: &[Frame], show_runtime_frames: bool) -> Vec<StackLine> {
-    let outermost_own = stack.iter().rposition(|frame| !frame.is_library()).filter(|_| !show_runtime_frames);
+    // The `main` that rustc writes only starts the runtime.
+    let start = stack.iter().position(|frame| {
+        frame.function.as_deref().is_some_and(|name| name.starts_with("std::rt::lang_start"))
+    });
+    let outermost_own = stack[..start.unwrap_or(stack.len())]
+        .iter()
+        .rposition(|frame| !frame.is_library())
+        .filter(|_| !show_runtime_frames);
     let is_shown = |index: usize| {
         outermost_own
             .is_none_or(|last| index <= last && !(stack[index].is_library() && stack[index + 1].is_library()))
@@ -39,11 +46,10 @@ fn describe(frame: &Frame, folded: bool, in_full: bool) -> String {
     let function = frame.qualified_function().or_else(|| frame.mangled.clone());
     let function = function.map(|name| if in_full { name } else { concise::signature(&name) });
     let function = function.as_deref();
-    // A folded frame stands for the whole call, so a place inside the C library would say nothing.
-    if let Some((function, module)) =
-        function.zip(frame.module.as_deref()).filter(|_| folded && frame.runtime)
-    {
-        return format!("{function} in {}", base_name(module));
+    // A folded frame stands for the whole call, so a place inside the library would say nothing.
+    let home = if frame.runtime { frame.module.as_deref() } else { frame.file.as_deref() };
+    if let Some((function, home)) = function.zip(home).filter(|_| folded && frame.is_library()) {
+        return format!("{} in {}", concise::of_library(function), base_name(home));
     }
     let function = function.unwrap_or("??");
     let position = match (frame.position(), frame.column.filter(|&column| column > 0), &frame.module) {

@@ -6,8 +6,8 @@ use super::concise;
 pub(crate) use super::hints::hint;
 use crate::frame::{base_name, site};
 use crate::{
-    Crash, Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Thread, Viewpoint,
-    What,
+    Crash, Event, Finding, Frame, Kind, Limit, Lock, LockKind, LockMode, Memory, Misuse, Nature, Thread,
+    Viewpoint, What,
 };
 
 /// A headline names this many locks or threads, and counts the rest.
@@ -209,7 +209,12 @@ pub(crate) fn lock_with_mode(lock: &Lock) -> String {
 
 fn memory_name(finding: &Finding) -> Option<String> {
     if let Some(name) = &finding.name {
-        return Some(format!("{}`{}`", if name.owner { "the contents of " } else { "" }, name.expression));
+        let part = match name.nature {
+            _ if name.owner => "the contents of ",
+            Some(Nature::VirtualTable) => "the virtual-table pointer of ",
+            _ => "",
+        };
+        return Some(format!("{part}`{}`", name.expression));
     }
     Some(match &finding.memory {
         Memory::Global { name, .. }

@@ -7,4 +7,5 @@ mod placement;
 pub(crate) mod preserved;
 pub(crate) mod region;
 pub(crate) mod thread;
+mod unseen;
 pub(crate) mod vector;
