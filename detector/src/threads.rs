@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use locks::{Held, History};
+use locks::{Held, History, Past};
 use race::{Access, Clock, Kind};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
 
 use crate::annotations::Progress;
 use crate::classify::Class;
 use crate::event::Event;
 use crate::scopes::Scope;
-use crate::sync::{Awaited, Round, RoundId};
+use crate::sync::{Awaited, Bid, Round};
 use crate::{Detector, lock};
 
 /// For how many ended threads a report can still say which locks they held.
@@ -23,18 +24,20 @@ const REMEMBERED_HISTORIES: usize = 1024;
 pub(crate) const DESCRIPTOR_SIZE: u64 = 2560;
 /// Static thread-local storage lies between a stack and a thread pointer that is no further off than this.
 const LARGEST_TLS: u64 = 64 << 20;
-/// How many of a thread's waits at barriers separate its nestings. Each has them all recorded anew, which a
-/// loop around a barrier could not afford.
-const SEPARATING_ROUNDS: u8 = 16;
 const LONGEST_NAME: u64 = 256;
 
 pub struct Thread {
     pub(crate) id: ThreadId,
     pub(crate) race: race::Thread,
     pub(crate) held: Held,
-    /// Counts its creations, joins and separating rounds.
+    /// Counts its creations and joins, and the times that it has had news to pass on.
     pub(crate) segment: u32,
-    rounds_noted: u8,
+    /// What it has waited for, directly or through others.
+    pub(crate) past: Past,
+    /// Its present segment matters to the lock order, and is not in its past yet.
+    pub(crate) has_news: bool,
+    /// The addresses of those that it has taken and not posted since, latest first.
+    pub(crate) semaphores: SmallVec<[u64; 2]>,
     pub(crate) scope: Scope,
     /// The start function that was given to a creation under way.
     pub(crate) starting: Option<GuestAddr>,
@@ -48,6 +51,8 @@ pub struct Thread {
     pub(crate) barrier_round: Option<Arc<Mutex<Round>>>,
     /// See [`Event::finish_acquire`].
     pub(crate) unacquired: Option<Access>,
+    /// See [`Event::settle_bid`].
+    pub(crate) bid: Option<Bid>,
     /// The address of its latest atomic operation.
     pub(crate) latest_atomic: u64,
     /// How many pieces of the present OpenMP loop it has taken.
@@ -62,7 +67,7 @@ pub struct Thread {
     exit_word: Option<GuestAddr>,
 }
 
-/// Where a thread stands among creations, joins and barriers, the only order that no schedule can change.
+/// A stretch of a thread's life in which it set no other going, as far as the lock order is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub thread: ThreadId,
@@ -78,8 +83,8 @@ pub(crate) struct Record {
     joined: Option<Stamp>,
     /// Its `pthread_t` has been given up in a join.
     is_reaped: bool,
-    /// Its first waits at barriers, each with the segment that it ended.
-    rounds: Vec<(RoundId, u32)>,
+    /// What its joiner learns.
+    last_past: Past,
     pub history: Option<History>,
     last_clock: Option<Arc<Clock>>,
 }
@@ -139,27 +144,17 @@ impl Threads {
         self.by_pointer.extract_if(GuestAddr(range.start)..GuestAddr(range.end), |_, _| true).for_each(drop);
     }
 
-    /// Whether joins up from `a`, perhaps a barrier, then creations down to `b`, put one after the other.
-    fn precedes(&self, a: Stamp, b: Stamp) -> bool {
+    /// Whether joins up from `a`, then `b`'s past or creations down to `b`, put one after the other. A past is
+    /// bounded, whereas creations and joins are remembered for any number of threads.
+    pub fn precedes(&self, a: Stamp, b: Stamp, past: &Past) -> bool {
         let chain = |from, step: fn(&Record) -> Option<Stamp>| {
             std::iter::successors(Some(from), move |at: &Stamp| step(self.record(at.thread)?)).take(64)
         };
         let origins = chain(b, |record| record.created.map(|(stamp, _)| stamp));
-        chain(a, |record| record.joined)
-            .any(|up| origins.clone().any(|down| self.precedes_directly(up, down)))
-    }
-
-    fn precedes_directly(&self, a: Stamp, b: Stamp) -> bool {
-        if a.thread == b.thread {
-            return a.segment <= b.segment;
-        }
-        let rounds = |of: Stamp| self.record(of.thread).map_or(&[][..], |record| &record.rounds);
-        let mut after_a = rounds(a).iter().filter(|&&(_, ended)| a.segment <= ended);
-        after_a.any(|&(round, _)| rounds(b).iter().any(|&(other, ended)| other == round && ended < b.segment))
-    }
-
-    pub fn are_concurrent(&self, a: Stamp, b: Stamp) -> bool {
-        !self.precedes(a, b) && !self.precedes(b, a)
+        chain(a, |record| record.joined).any(|up| {
+            past.covers(locks::ThreadId(up.thread.0), up.segment)
+                || origins.clone().any(|down| up.thread == down.thread && up.segment <= down.segment)
+        })
     }
 }
 
@@ -182,7 +177,9 @@ impl Detector {
             race,
             held,
             segment: 0,
-            rounds_noted: 0,
+            past: Past::default(),
+            has_news: false,
+            semaphores: SmallVec::new(),
             scope: Scope::default(),
             starting: None,
             awaits: None,
@@ -191,6 +188,7 @@ impl Detector {
             is_forked: false,
             barrier_round: None,
             unacquired: None,
+            bid: None,
             latest_atomic: 0,
             pieces_taken: 0,
             annotating: Progress::default(),
@@ -207,6 +205,16 @@ impl Thread {
         Stamp { thread: self.id, segment: self.segment }
     }
 
+    /// What a thread that waits for this one learns.
+    #[inline]
+    pub(crate) fn pass_on(&mut self) -> Past {
+        if std::mem::take(&mut self.has_news) {
+            self.past.add(locks::ThreadId(self.id.0), self.segment);
+            self.next_segment();
+        }
+        self.past.clone()
+    }
+
     fn next_segment(&mut self) {
         self.segment = self.segment.saturating_add(1);
         self.held.stamp_changed();
@@ -218,9 +226,10 @@ impl Event<'_, '_> {
         self.detector.threaded.store(true, Relaxed);
         self.note_scope_of(child.id);
         let created = Some((self.thread.stamp(), self.guest.stack()));
+        let past = self.thread.pass_on();
         self.thread.next_segment();
         let record = Record { start: self.thread.starting, created, ..Record::default() };
-        self.detector.add_thread(child, Some(&mut self.thread.race), record)
+        Thread { past, ..self.detector.add_thread(child, Some(&mut self.thread.race), record) }
     }
 
     pub fn exit(&mut self) {
@@ -241,7 +250,8 @@ impl Event<'_, '_> {
         }
         let last_clock = detector.races.exit(&mut self.thread.race);
         let mut threads = lock(&detector.threads);
-        threads.records.entry(id).or_default().last_clock = Some(last_clock);
+        let record = threads.records.entry(id).or_default();
+        (record.last_clock, record.last_past) = (Some(last_clock), self.thread.pass_on());
         threads.ended.push_back(id);
         if threads.ended.len() > REMEMBERED_HISTORIES
             && let Some(oldest) = threads.ended.pop_front()
@@ -276,22 +286,14 @@ impl Event<'_, '_> {
         if let Some(record) = lock(&self.detector.threads).records.get_mut(&ThreadId(target as u32)) {
             (record.joined, record.is_reaped) = (Some(self.thread.stamp()), true);
             record.last_clock.take().inspect(|clock| self.thread.race.acquire(clock));
-        }
-    }
-
-    /// This thread arrives at a barrier.
-    pub fn meet(&mut self, round: RoundId) {
-        if self.thread.rounds_noted < SEPARATING_ROUNDS {
-            self.thread.rounds_noted += 1;
-            let mut threads = lock(&self.detector.threads);
-            threads.records.entry(self.thread.id).or_default().rounds.push((round, self.thread.segment));
-            self.thread.next_segment();
+            self.thread.past.join(&std::mem::take(&mut record.last_past));
         }
     }
 
     /// This thread has waited for these to do their work, though not by joining them.
     pub fn outlived(&mut self, others: &[ThreadId]) {
         self.thread.next_segment();
+        self.thread.has_news |= self.detector.order.is_in_use();
         let mut threads = lock(&self.detector.threads);
         for other in others {
             if let Some(record) = threads.records.get_mut(other) {

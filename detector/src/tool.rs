@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iced_x86::IcedError;
 use iced_x86::code_asm::{CodeAssembler, CodeLabel};
+use iced_x86::{IcedError, Instruction};
 use race::emit::{Emitter, Host, Width};
 use reports::{Limit, text_from_bytes};
 use serde::{Deserialize, Serialize};
@@ -193,8 +193,7 @@ impl Tool for Detector {
     fn watch(&self, operand: &Operand) -> Watch {
         let mut modules = lock(&self.modules);
         match modules.watch(operand) {
-            // What an instruction will do to a word can be foreseen only while threads take turns.
-            Watch::Call { tag } if !self.parallel => {
+            Watch::Call { tag } => {
                 let change = lock(&self.rust_code).word_change(&modules, operand);
                 Watch::Call { tag: tag | change.map_or(0, WordChange::tag) }
             }
@@ -223,10 +222,21 @@ impl Tool for Detector {
             guest,
             #[inline(always)]
             |event| match WordChange::from_tag(tag) {
-                Some(change) => event.change_word(access, change),
+                Some(change) => event.change_word(access, change, Class::from_tag(tag)),
                 None => event.instruction(access, Class::from_tag(tag)),
             },
         );
+    }
+
+    fn follows_exchange(&self, instruction: &Instruction) -> bool {
+        self.parallel && {
+            let modules = lock(&self.modules);
+            lock(&self.rust_code).may_bid(&modules, instruction)
+        }
+    }
+
+    fn exchanged(&self, thread: &mut Thread, guest: &mut Guest) {
+        self.handle(thread, guest, |event| event.settle_bid());
     }
 
     fn follows_abi(&self, pc: GuestAddr) -> bool {

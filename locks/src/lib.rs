@@ -3,7 +3,7 @@
 //! Invariant: plain data comes in and goes out. Nothing here knows machine code, pthreads or output.
 //!
 //! - [`Held`] is one thread's locks, and [`History`] is what they were earlier.
-//! - [`Order`] finds the deadlocks that another schedule could run into.
+//! - [`Order`] finds the deadlocks that another schedule could run into, and [`Past`] rules some out.
 //! - [`wait_cycles`] and [`explain_hang`] find those that have happened.
 //!
 //! ```
@@ -27,11 +27,13 @@ mod held;
 mod history;
 mod lockset;
 mod order;
+mod past;
 mod wait_for;
 
 pub use held::{Held, Nesting, Release};
 pub use history::History;
 pub use order::{Cycle, Edge, Losses, Order};
+pub use past::{Past, Posts};
 pub use wait_for::{Blocked, Hang, Wait, explain_hang, wait_cycles};
 
 /// A thread. Two threads never share a number.

@@ -1,4 +1,5 @@
-//! A program whose right verdict is known must get that verdict, on the marked lines, and no other.
+//! A program whose right verdict is known must get that verdict, on the marked lines, and no other, under
+//! each scheduler.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -45,16 +46,23 @@ pub fn check(case: &Case) -> Result<Completion, Problem> {
         return Ok(Completion::ignored_with(format!("the CPU lacks {feature}")));
     }
     let program = Variant::chosen()?.build(case)?;
-    let scratch = Scratch::new();
-    let output =
-        scratch.run(Command::new(UNSNARL).arg("--json").arg(scratch.path("json")).arg("--").arg(&program));
-    expected.judge(case, &output, &findings(&scratch.read("json"))).map_err(|fault| {
-        Problem::Failed(format!(
-            "{fault}\nprogram: {}\nstandard error:\n{}",
-            program.display(),
-            output.stderr
-        ))
-    })?;
+    for sched in ["fair", "parallel"] {
+        let scratch = Scratch::new();
+        let output = scratch.run(
+            Command::new(UNSNARL)
+                .args(["--sched", sched, "--json"])
+                .arg(scratch.path("json"))
+                .arg("--")
+                .arg(&program),
+        );
+        expected.judge(case, &output, &findings(&scratch.read("json"))).map_err(|fault| {
+            Problem::Failed(format!(
+                "under --sched {sched}: {fault}\nprogram: {}\nstandard error:\n{}",
+                program.display(),
+                output.stderr
+            ))
+        })?;
+    }
     Ok(Completion::Completed)
 }
 

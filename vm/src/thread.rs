@@ -124,7 +124,11 @@ impl<T: Tool> Thread<T> {
         let access =
             Access { kind, address: GuestAddr(self.vcpu.cpu.address), size: site.size.into(), tag: site.tag };
         let (tool, state, mut guest) = self.event(id);
-        tool.access(state, access, &mut guest);
+        if site.role == Role::Plain {
+            tool.exchanged(state, &mut guest)
+        } else {
+            tool.access(state, access, &mut guest)
+        }
     }
 
     #[inline(never)]

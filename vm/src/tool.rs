@@ -4,8 +4,8 @@
 //! it takes them all. Under
 //! [`crate::Schedule::Fair`] no two of them overlap, but a tool must not count on that.
 //!
-//! The methods that take a [`Guest`] in mid-block (`access`, `enter`, `leave`) run with the guest's
-//! AVX state live: see [`crate::with_vector_state_saved`].
+//! The methods that take a [`Guest`] in mid-block (`access`, `exchanged`, `enter`, `leave`) run with the
+//! guest's AVX state live: see [`crate::with_vector_state_saved`].
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -275,6 +275,14 @@ pub trait Tool: Sync + 'static {
 
     /// Called only for an access that emitted code could not clear.
     fn access(&self, thread: &mut Self::Thread, access: Access, guest: &mut Guest) {}
+
+    /// Whether [`Tool::exchanged`] is to follow this `xchg` or `cmpxchg` of memory.
+    fn follows_exchange(&self, instruction: &Instruction) -> bool {
+        false
+    }
+
+    /// Such an instruction has just run, and left what it found in a register.
+    fn exchanged(&self, thread: &mut Self::Thread, guest: &mut Guest) {}
 
     /// Whether the code at `pc` is known to follow the C ABI, and so leaves no flags for a callee.
     fn follows_abi(&self, pc: GuestAddr) -> bool {

@@ -76,7 +76,7 @@ impl Event<'_, '_> {
         }
     }
 
-    fn wait_for(&mut self, awaited: Awaited) {
+    pub(super) fn wait_for(&mut self, awaited: Awaited) {
         self.thread.is_waiting = true;
         lock(&self.detector.waits).insert(self.thread.id, (awaited, self.guest.stack()));
         if matches!(awaited, Awaited::Object(..) | Awaited::Condition(..)) {
@@ -93,17 +93,18 @@ impl Event<'_, '_> {
         let cycles = wait_cycles(&blocked);
         cycles.iter().for_each(|cycle| self.deadlocked(cycle));
         // The scheduler would never see a stall if one of the threads spins, or sleeps in the kernel.
-        if !cycles.is_empty() && self.is_hopeless() {
+        if !cycles.is_empty() && self.is_hopeless(false) {
             self.guest.end_process();
         }
     }
 
-    /// Whether every thread waits for another. Not even a signal's handler can end such waits.
-    fn is_hopeless(&mut self) -> bool {
+    /// Whether every thread waits for another. Not even a signal's handler can end such waits. One that has
+    /// ended, or that a `fork` left behind, counts only in a stall: before that, its waiter may be about to wake.
+    fn is_hopeless(&mut self, is_stalled: bool) -> bool {
         let live: FxHashSet<ThreadId> = lock(&self.detector.threads).live.keys().copied().collect();
         live.iter().all(|&thread| {
             let blockers = self.blocked(thread).map(|blocked| blocked.wait.blockers()).unwrap_or_default();
-            blockers.iter().any(|blocker| live.contains(&ThreadId(blocker.0)))
+            blockers.iter().any(|blocker| is_stalled || live.contains(&ThreadId(blocker.0)))
         })
     }
 
@@ -148,7 +149,7 @@ impl Event<'_, '_> {
 
     /// A handler could post a semaphore, and so let its waiter go on beside any cycle.
     pub fn stalled(&mut self, expects_signal: bool) {
-        if expects_signal && !self.is_hopeless() {
+        if expects_signal && !self.is_hopeless(true) {
             return;
         }
         let mut threads: Vec<ThreadId> = lock(&self.detector.waits).keys().copied().collect();

@@ -1,5 +1,5 @@
-//! What a mutex of glibc's or musl's says about itself. It is asked only on the way to a complaint, since
-//! calls alone do not show a mutex's type, or that a lone thread has overwritten it.
+//! What a mutex or a semaphore of glibc's or musl's says about itself. A mutex is asked only on the way to a
+//! complaint, since calls alone do not show its type, or that a lone thread has overwritten it.
 //!
 //! Invariant: no field that one library uses for its type has a meaning in the other.
 
@@ -40,7 +40,10 @@ impl MutexState {
     }
 }
 
-/// Whether a semaphore has a post that nobody has taken. musl notes sleepers in the top bit, or once did in all.
-pub(super) fn has_posts(semaphore: u64) -> bool {
-    memory::read_u32(GuestAddr(semaphore)).is_ok_and(|value| value << 1 != 0 && value != u32::MAX)
+/// How many posts nobody has taken. musl notes sleepers in the top bit, or once did in all.
+pub(super) fn semaphore_value(semaphore: u64) -> u32 {
+    memory::read_u32(GuestAddr(semaphore))
+        .ok()
+        .filter(|&value| value != u32::MAX)
+        .map_or(0, |value| value << 1 >> 1)
 }

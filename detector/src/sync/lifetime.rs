@@ -5,14 +5,16 @@
 
 use std::ops::Range;
 
+use race::{Access, Conflict, Earlier, Kind, Outcome};
 use reports::{LockKind, Misuse, What};
 
-use super::layout::{MutexState, has_posts};
+use super::layout::{MutexState, semaphore_value};
 use super::locking::Origin;
-use super::{Awaited, Key, Lock, Object};
+use super::{Awaited, Key, Lock, MARKED_BYTES, Object};
+use crate::classify::Class;
 use crate::event::Event;
 use crate::lock;
-use crate::report::Step;
+use crate::report::{Later, Step};
 
 impl Event<'_, '_> {
     pub fn object_died(&mut self, object: Object) {
@@ -55,19 +57,23 @@ impl Event<'_, '_> {
     /// Returns what a thread did that still has the object in use as a `kind`.
     fn end_life(&mut self, key: Key, kind: LockKind) -> Option<Step> {
         let old = self.with_object(key, |_, object| object.take()).flatten();
-        let user = match (&old, key) {
-            (_, Key::Native(address)) if kind == LockKind::Semaphore => {
-                self.sleeper_on(key).filter(|_| !has_posts(address))
-            }
-            (Some(old), _) => {
-                self.user_of(old).filter(|&(used, _)| used == kind || !key.is_native()).map(|(_, step)| step)
-            }
-            (None, _) => None,
-        };
+        if kind == LockKind::Semaphore {
+            self.forget_posts(key);
+        }
+        // A semaphore has no state before its first post.
+        let unposted = Object::Signal(Default::default());
+        let user = old
+            .as_ref()
+            .or((kind == LockKind::Semaphore).then_some(&unposted))
+            .and_then(|old| self.user_of(key, old));
+        let user = user.filter(|&(used, _)| used == kind || !key.is_native()).map(|(_, step)| step);
         let user = user.filter(|_| !self.is_shared_with_processes(key));
+        if let (Some(old), Key::Native(address), None) = (&old, key, user) {
+            self.check_last_uses(address, old, |access| Later::new(access, Class::Plain));
+        }
         match old {
             // The call fails or changes nothing, and the holder's unlock should not be a second finding.
-            Some(Object::Lock(held)) if user.is_some() && kind != LockKind::Semaphore => {
+            Some(Object::Lock(held)) if user.is_some() => {
                 self.retire(&held);
                 let spoilt = Lock { written: held.written, is_spoilt: true, ..self.new_lock(key, kind) };
                 self.replace(key, Some(Object::Lock(spoilt)));
@@ -88,25 +94,44 @@ impl Event<'_, '_> {
     }
 
     /// The hold or the wait that keeps an object in use.
-    fn user_of(&self, object: &Object) -> Option<(LockKind, Step)> {
+    fn user_of(&self, key: Key, object: &Object) -> Option<(LockKind, Step)> {
         let is_live = |step: &Step| self.is_live(step.thread);
         match object {
             Object::Lock(held) if held.origin == Origin::Program => {
-                Some((held.kind, held.holders.iter().map(|holder| holder.step()).find(is_live)?))
+                let mut users = held.holders.iter().map(|holder| holder.step()).chain(held.waiters.any());
+                Some((held.kind, users.find(is_live)?))
             }
             Object::Condition(condition) => {
                 Some((LockKind::Condition, condition.unsignalled_waiter().filter(is_live)?))
             }
             Object::Barrier(barrier) => Some((LockKind::Barrier, barrier.waiter().filter(is_live)?)),
+            Object::Signal(_) if key.is_native() && semaphore_value(key.address()) == 0 => {
+                Some((LockKind::Semaphore, self.sleeper_on(key)?))
+            }
             _ => None,
         }
     }
 
     #[inline(never)]
     pub fn freeing_object(&mut self, address: u64, object: &Object) {
-        if let Some((kind, user)) = self.user_of(object) {
+        if let Some((kind, user)) = self.user_of(Key::Native(address), object) {
             let class = if user.what == What::Lock { Misuse::FreeLocked } else { Misuse::DestroyWithWaiters };
             self.report_misuse(class, What::Free, Key::Native(address), kind, Some(user));
+        } else {
+            self.check_last_uses(address, object, Later::free);
+        }
+    }
+
+    /// Ending a lock's life writes to it, and so races with a hold that merely happens to be over.
+    fn check_last_uses(&mut self, address: u64, object: &Object, later: fn(Access) -> Later) {
+        let Object::Lock(Lock { origin: Origin::Program, is_spoilt: false, uses, .. }) = object else {
+            return;
+        };
+        let (access, mut outcome) =
+            (Access { kind: Kind::Write, address, size: MARKED_BYTES }, Outcome::default());
+        self.detector.races.compare_atomic(&self.thread.race, uses, address, access, &mut outcome);
+        for conflict in outcome.conflicts {
+            self.report_conflict(later(access), Conflict { earlier: Earlier::Plain(Kind::Read), ..conflict });
         }
     }
 
@@ -127,6 +152,7 @@ impl Event<'_, '_> {
 
     pub(super) fn refresh_lock(&mut self, free: &mut Lock) {
         self.retire(free);
+        free.uses = Default::default();
         free.id = self.detector.order.new_id();
     }
 }

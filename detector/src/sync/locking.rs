@@ -3,11 +3,12 @@
 //! Invariant: a lock's holders are the threads that have it in their [`locks::Held`], until it is misused.
 
 use locks::{Attempt, Hold, LockId, Mode, Release, Site};
-use race::Clock;
+use race::{AtomicHistory, Clock, Context, Kind};
 use reports::{LockKind, Misuse, What};
 use smallvec::SmallVec;
 use vm::{GuestAddr, StackId, ThreadId, with_vector_state_saved};
 
+use super::conditions::Waiters;
 use super::layout::MutexState;
 use super::{Key, Object};
 use crate::event::Event;
@@ -21,6 +22,9 @@ pub(crate) struct Lock {
     pub(super) written: Clock,
     pub(super) read: Option<Box<Clock>>,
     pub(super) holders: SmallVec<[Holder; 1]>,
+    pub(super) waiters: Waiters,
+    /// The holds that its end has to come after.
+    pub(super) uses: AtomicHistory,
     pub(super) origin: Origin,
     /// A misuse has left its holders unknown, so a stray unlock may be no further mistake.
     pub(super) is_spoilt: bool,
@@ -71,6 +75,8 @@ impl Event<'_, '_> {
             written: Clock::default(),
             read: None,
             holders: SmallVec::new(),
+            waiters: Waiters::default(),
+            uses: AtomicHistory::default(),
             origin: match key {
                 Key::Native(address) if is_inner(GuestAddr(address)) => Origin::Inner,
                 _ => Origin::Program,
@@ -152,6 +158,10 @@ impl Event<'_, '_> {
             }
             let own = lock.holders.iter().position(|holder| holder.thread == event.thread.id);
             let shared = own.is_some_and(|own| lock.holders[own].mode == Mode::Shared);
+            if let Some(own) = own {
+                let taken = Context(lock.holders[own].stack.0);
+                event.detector.races.record_atomic(&event.thread.race, &mut lock.uses, Kind::Read, taken);
+            }
             event.release(if shared { lock.read.get_or_insert_default() } else { &mut lock.written });
             match (own, event.thread.held.release(lock.id, event.thread.race.time())) {
                 (Some(_), Release::StillHeld(_)) => Unlocked::Partly,
@@ -178,13 +188,13 @@ impl Event<'_, '_> {
         if unlocked == Unlocked::WrongKind {
             return self.report_misuse(Misuse::WrongKind, What::Unlock, key, kind, None);
         }
-        // In glibc this function also initialises a spin lock.
-        if kind == LockKind::Spinlock {
+        // In glibc this function also initialises a spin lock, which is wrong only if that is held.
+        if kind == LockKind::Spinlock && self.holders(key).is_empty() {
             return self
-                .with_object(key, |event, object| match object {
-                    Some(Object::Lock(lock)) if lock.holders.is_empty() => event.refresh_lock(lock),
-                    Some(Object::Lock(lock)) => (lock.is_spoilt, lock.holders) = (true, SmallVec::new()),
-                    _ => {}
+                .with_object(key, |event, object| {
+                    if let Some(Object::Lock(lock)) = object {
+                        event.refresh_lock(lock);
+                    }
                 })
                 .unwrap_or_default();
         }
@@ -226,7 +236,7 @@ impl Event<'_, '_> {
         self.guest.mapping_at(GuestAddr(key.address())).is_some_and(|mapping| mapping.shared)
     }
 
-    /// A call that had no time-out has come back without the lock.
+    /// A call has come back without the lock.
     #[inline(never)]
     pub fn lock_refused(&mut self, key: Key, kind: LockKind, error: i32) {
         match error {

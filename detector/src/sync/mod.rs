@@ -17,8 +17,8 @@ use race::{Access, Clock, Kind};
 pub(crate) use deadlock::{Awaited, Waits};
 pub(crate) use locking::Lock;
 pub(crate) use order::LockOrder;
-pub(crate) use rust::{RustCode, WordChange};
-pub(crate) use signals::{Round, RoundId};
+pub(crate) use rust::{Bid, RustCode, WordChange};
+pub(crate) use signals::Round;
 
 use crate::atomics::Atomic;
 use crate::classify::Class;
@@ -51,6 +51,10 @@ impl Key {
     #[inline]
     pub fn is_native(self) -> bool {
         matches!(self, Self::Native(_))
+    }
+
+    fn may_be_semaphore(self) -> bool {
+        matches!(self, Self::Native(_) | Self::AnnotatedSemaphore(_))
     }
 
     pub fn address(self) -> u64 {

@@ -3,6 +3,8 @@
 //! Invariant: a lock that is in the order has its flag set. Most locks are never nested, and their flags
 //! let them die without taking the order's own lock.
 
+mod handoffs;
+
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -12,13 +14,15 @@ use vm::with_vector_state_saved;
 
 use crate::event::Event;
 use crate::lock;
-use crate::threads::Stamp;
+use handoffs::{Handoffs, Position};
 
 /// Locks whose numbers differ by a multiple of this share a flag.
 const FLAGS: usize = 1 << 16;
 
 pub(crate) struct LockOrder {
-    graph: Mutex<Order<Stamp>>,
+    graph: Mutex<Order<Position>>,
+    handoffs: Mutex<Handoffs>,
+    is_in_use: AtomicBool,
     nested: Box<[AtomicBool]>,
     created: AtomicU64,
 }
@@ -26,13 +30,25 @@ pub(crate) struct LockOrder {
 impl Default for LockOrder {
     fn default() -> Self {
         let nested = (0..FLAGS).map(|_| AtomicBool::new(false)).collect();
-        Self { graph: Mutex::default(), nested, created: AtomicU64::new(0) }
+        Self {
+            graph: Mutex::default(),
+            handoffs: Mutex::default(),
+            is_in_use: AtomicBool::new(false),
+            nested,
+            created: AtomicU64::new(0),
+        }
     }
 }
 
 impl LockOrder {
     pub fn new_id(&self) -> LockId {
         LockId(self.created.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// Whether any thread has nested two locks.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Relaxed)
     }
 
     fn flag(&self, id: LockId) -> &AtomicBool {
@@ -56,9 +72,11 @@ impl Event<'_, '_> {
         self.notice_end_of_scope();
         let (detector, thread) = (self.detector, locks::ThreadId(self.thread.id.0));
         nesting.locks().for_each(|id| detector.order.flag(id).store(true, Relaxed));
+        detector.order.is_in_use.store(true, Relaxed);
+        self.thread.has_news = true;
         let cycle = with_vector_state_saved(|| {
-            let concurrent = |a: &_, b: &_| lock(&detector.threads).are_concurrent(*a, *b);
-            lock(&detector.order.graph).record(thread, nesting, self.thread.stamp(), concurrent)
+            let concurrent = |a: &_, b: &_| detector.are_concurrent(a, b);
+            lock(&detector.order.graph).record(thread, nesting, Position::of(self.thread), concurrent)
         });
         cycle.inspect(|cycle| self.report_cycle(cycle));
     }

@@ -1,12 +1,15 @@
-//! The `Mutex` and `RwLock` of Rust's `std`, which are a futex word and inlined instructions.
+//! The `Mutex` and `RwLock` of Rust's `std`, which are a futex word and inlined instructions, and the slots
+//! of its channels.
 //!
 //! Invariant: code only shows that a word is a lock. What happens to the lock is read from how the word
 //! changes, because the compiler merges unlocks into instructions that belong to no function.
-//! Gives up: stripped programs, and threads that run at once. The word is then an ordinary atomic.
+//! While threads take turns that change can be foreseen. When they run at once, a lock is let go before
+//! the instruction and taken after it, as with the hooks of the C library's.
+//! Gives up: stripped programs. The word is then an ordinary atomic.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 use locks::{Attempt, Mode};
-use race::Access;
+use race::{Access, Kind};
 use reports::LockKind;
 use rustc_hash::FxHashMap;
 use vm::{GuestAddr, Operand, StackId, memory, with_spare_descriptors, with_vector_state_saved};
@@ -24,6 +27,8 @@ const READERS: u32 = (1 << 30) - 1;
 const SLOW_PATH: usize = 8;
 /// How many calls may lie between an unoptimised atomic function and the lock's method.
 const CALLERS: usize = 3;
+/// `std` has a copy of crossbeam's.
+const CHANNELS: [&str; 2] = ["std::sync::mpmc::", "crossbeam_channel::flavors::"];
 
 /// What the code around an instruction says of its word.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,14 +40,23 @@ enum Evidence {
     TryMutex,
     Rwlock,
     TryRwlock,
+    /// It fills a slot of a channel, or empties one.
+    Send,
+    Receive,
 }
 
 impl Evidence {
     /// `function` is demangled, in either of rustc's schemes.
     fn of(function: &str) -> Option<Self> {
-        let path = function.trim_start_matches('<').strip_prefix("std::sys::")?;
-        let (owner, method) = path.rsplit_once("::")?;
-        match (owner.trim_end_matches('>').rsplit("::").next()?, method) {
+        let (owner, method) = function.trim_start_matches('<').rsplit_once("::")?;
+        if CHANNELS.iter().any(|channels| owner.starts_with(channels)) {
+            return match method {
+                "write" => Some(Self::Send),
+                "read" | "wait_write" => Some(Self::Receive),
+                _ => None,
+            };
+        }
+        match (owner.strip_prefix("std::sys::")?.trim_end_matches('>').rsplit("::").next()?, method) {
             ("Mutex", "lock" | "lock_contended") => Some(Self::Mutex),
             ("Mutex", "try_lock") => Some(Self::TryMutex),
             ("RwLock", "read" | "write" | "read_contended" | "write_contended") => Some(Self::Rwlock),
@@ -55,7 +69,7 @@ impl Evidence {
         match self {
             Self::Mutex | Self::TryMutex => Some(LockKind::Mutex),
             Self::Rwlock | Self::TryRwlock => Some(LockKind::Rwlock),
-            Self::None | Self::InCaller => None,
+            Self::None | Self::InCaller | Self::Send | Self::Receive => None,
         }
     }
 }
@@ -65,9 +79,11 @@ enum Operation {
     Exchange = 1,
     CompareExchange,
     Add,
+    /// Any atomic access to a word as wide as the state of a channel's slot.
+    OnSlot,
 }
 
-/// An instruction that may change a lock's word. It travels in the high half of its access's tag.
+/// An instruction that may change a lock's word or a channel's slot. It travels in the high half of its access's tag.
 #[derive(Clone, Copy)]
 pub(crate) struct WordChange {
     operation: Operation,
@@ -78,7 +94,7 @@ pub(crate) struct WordChange {
 
 impl WordChange {
     pub fn tag(self) -> u32 {
-        (self.operation as u32 | u32::from(self.source) << 2 | (self.evidence as u32) << 6) << 16
+        (self.operation as u32 | u32::from(self.source) << 3 | (self.evidence as u32) << 7) << 16
     }
 
     #[inline]
@@ -86,11 +102,20 @@ impl WordChange {
         use {Evidence::*, Operation::*};
         let bits = (tag >> 16) as usize;
         Some(Self {
-            operation: *[Exchange, CompareExchange, Add].get((bits % 4).checked_sub(1)?)?,
-            source: (bits >> 2) as u8 % 16,
-            evidence: *[None, InCaller, Mutex, TryMutex, Rwlock, TryRwlock].get(bits >> 6)?,
+            operation: *[Exchange, CompareExchange, Add, OnSlot].get((bits % 8).checked_sub(1)?)?,
+            source: (bits >> 3) as u8 % 16,
+            evidence: *[None, InCaller, Mutex, TryMutex, Rwlock, TryRwlock, Send, Receive].get(bits >> 7)?,
         })
     }
+}
+
+/// An instruction that may take a lock, as it stood before it ran.
+#[derive(Clone, Copy)]
+pub(crate) struct Bid {
+    word: u64,
+    change: WordChange,
+    operand: u32,
+    expected: u32,
 }
 
 #[derive(Default)]
@@ -110,9 +135,17 @@ impl RustCode {
             .or_insert_with(|| functions.any(|function| is_rust(function.name)))
     }
 
+    /// Whether the instruction may take a lock.
+    pub fn may_bid(&mut self, modules: &Modules, exchange: &Instruction) -> bool {
+        exchange.memory_size().size() == 4
+            && modules.at(GuestAddr(exchange.ip())).is_some_and(|module| self.is_in(module))
+    }
+
     pub fn word_change(&mut self, modules: &Modules, operand: &Operand) -> Option<WordChange> {
-        let instruction = operand.code.first().filter(|_| operand.locked && operand.size == 4)?;
+        let instruction = operand.code.first()?;
         let operation = match instruction.mnemonic() {
+            _ if operand.size == 8 => Operation::OnSlot,
+            _ if operand.size != 4 || !operand.locked => return None,
             Mnemonic::Xchg => Operation::Exchange,
             Mnemonic::Cmpxchg => Operation::CompareExchange,
             Mnemonic::Xadd => Operation::Add,
@@ -124,6 +157,12 @@ impl RustCode {
             return None;
         }
         let evidence = match evidence_at(modules, pc) {
+            evidence @ (Evidence::InCaller | Evidence::Send | Evidence::Receive)
+                if operation == Operation::OnSlot =>
+            {
+                return Some(WordChange { operation, source: 0, evidence });
+            }
+            _ if operation == Operation::OnSlot => return None,
             _ if operation != Operation::CompareExchange => Evidence::None,
             Evidence::None => call_after_failure(instruction)
                 .map(|callee| evidence_at(modules, callee))
@@ -173,19 +212,62 @@ fn call_after_failure(attempt: &Instruction) -> Option<GuestAddr> {
 
 impl Event<'_, '_> {
     #[inline(never)]
-    pub fn change_word(&mut self, access: Access, change: WordChange) {
-        let evidence =
-            if change.evidence == Evidence::InCaller { self.callers_evidence() } else { change.evidence };
-        let key = Key::Native(access.address);
-        let Some(kind) = self.rust_lock_kind(key, evidence.kind()) else {
-            return self.atomic(access, Class::Locked);
-        };
-        let Ok(old) = memory::read_u32(GuestAddr(access.address)) else { return };
-        let operand = self.guest.register(change.source) as u32;
+    pub fn change_word(&mut self, access: Access, change: WordChange, class: Class) {
+        if change.operation == Operation::OnSlot {
+            return self.use_slot(access, change, class);
+        }
+        let (key, parallel) = (Key::Native(access.address), self.detector.parallel);
+        let change = WordChange { evidence: self.evidence_for(change), ..change };
+        let kind = self.rust_lock_kind(key, change.evidence.kind());
+        if kind.is_none() {
+            self.atomic(access, Class::Locked);
+            if !parallel {
+                return;
+            }
+        }
+        let [operand, expected] = [change.source, 0].map(|number| self.guest.register(number) as u32);
+        let bid = Bid { word: access.address, change, operand, expected };
+        // No other thread can keep a holder from letting go, but any may be first to a free lock.
+        let lets_go =
+            change.operation == Operation::Add || change.operation == Operation::Exchange && operand == 0;
+        self.thread.bid = (parallel && !lets_go).then_some(bid);
+        // Another thread may have shown the word to be a lock meanwhile.
+        if self.thread.bid.is_none()
+            && let Some(kind) = kind.or_else(|| self.rust_lock_kind(key, None))
+            && let Ok(old) = memory::read_u32(GuestAddr(access.address))
+        {
+            self.word_changed(bid, kind, old);
+        }
+    }
+
+    /// The instruction has run, and left the word's old value in a register.
+    pub fn settle_bid(&mut self) {
+        if let Some(bid @ Bid { word, change, .. }) = self.thread.bid.take()
+            && let Some(kind) = self.rust_lock_kind(Key::Native(word), None)
+        {
+            let old =
+                self.guest.register(if change.operation == Operation::Exchange { change.source } else { 0 });
+            self.word_changed(bid, kind, old as u32);
+        }
+    }
+
+    fn use_slot(&mut self, access: Access, change: WordChange, class: Class) {
+        if self.detector.order.is_in_use() {
+            match (self.evidence_for(change), access.kind) {
+                (Evidence::Send, Kind::Write) => self.send_message(access.address),
+                (Evidence::Receive, kind) => self.receive_message(access.address, kind == Kind::Write),
+                _ => {}
+            }
+        }
+        self.instruction(access, class);
+    }
+
+    fn word_changed(&mut self, Bid { word, change, operand, expected }: Bid, kind: LockKind, old: u32) {
+        let (key, evidence) = (Key::Native(word), change.evidence);
         let new = match change.operation {
-            Operation::CompareExchange if self.guest.register(0) as u32 != old => old,
-            Operation::CompareExchange | Operation::Exchange => operand,
+            Operation::CompareExchange if expected != old => old,
             Operation::Add => old.wrapping_add(operand),
+            _ => operand,
         };
         let owners = |word: u32| match kind {
             LockKind::Mutex if word != 0 => READERS,
@@ -227,7 +309,10 @@ impl Event<'_, '_> {
         kind.flatten()
     }
 
-    fn callers_evidence(&mut self) -> Evidence {
+    fn evidence_for(&mut self, change: WordChange) -> Evidence {
+        if change.evidence != Evidence::InCaller {
+            return change.evidence;
+        }
         let (detector, stack) = (self.detector, self.guest.stack());
         if let Some(&known) = lock(&detector.rust_code).callers.get(&stack) {
             return known;

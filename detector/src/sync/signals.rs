@@ -1,9 +1,8 @@
 //! Objects that pass order on and have no owner: semaphores, barriers, once-flags and annotated pairs.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use locks::Past;
 use race::{Access, Clock, Kind};
 use reports::{LockKind, Misuse, What};
 
@@ -22,42 +21,49 @@ pub(crate) struct Barrier {
     round: Arc<Mutex<Round>>,
 }
 
+#[derive(Default)]
 pub(crate) struct Round {
-    id: RoundId,
+    past: Past,
     clock: Clock,
     is_over: bool,
 }
 
-/// One round of one barrier.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RoundId(u64);
-
-impl Default for Round {
-    fn default() -> Self {
-        static STARTED: AtomicU64 = AtomicU64::new(0);
-        Self { id: RoundId(STARTED.fetch_add(1, Relaxed)), clock: Clock::default(), is_over: false }
-    }
-}
-
 impl Event<'_, '_> {
     pub fn signal(&mut self, key: Key) {
+        if key.may_be_semaphore() {
+            self.hand_over_post(key);
+        }
+        self.with_signal(key, Self::release);
+    }
+
+    fn with_signal(&mut self, key: Key, work: impl FnOnce(&mut Self, &mut Clock)) {
         self.touch(key);
         self.with_object(key, |event, object| {
             if !matches!(object, Some(Object::Signal(_))) {
                 *object = Some(Object::Signal(Clock::default()));
             }
             if let Some(Object::Signal(clock)) = object {
-                event.release(clock);
+                work(event, clock);
             }
         });
     }
 
+    /// A wait has succeeded.
     pub fn receive(&mut self, key: Key) {
-        self.with_object(key, |event, object| {
+        if !self.catch_up_with(key) && key.may_be_semaphore() {
+            self.take_post(key);
+        }
+    }
+
+    /// Returns whether the object is a once-flag.
+    pub(super) fn catch_up_with(&mut self, key: Key) -> bool {
+        let is_once = self.with_object(key, |event, object| {
             if let Some(Object::Signal(clock) | Object::Once(clock)) = object {
                 event.acquire(clock);
             }
+            matches!(object, Some(Object::Once(_)))
         });
+        is_once == Some(true)
     }
 
     pub fn begin_once(&mut self, address: u64) {
@@ -123,7 +129,6 @@ impl Event<'_, '_> {
         self.thread.awaits = Some(Awaited::Object(key, LockKind::Barrier));
         self.touch(key);
         let latest = Some(Step { what: What::Wait, thread: self.thread.id, stack: self.guest.stack() });
-        let mut round = None;
         let was_known = self.with_object(key, |event, object| {
             let was_known = matches!(object, Some(Object::Barrier(_)));
             if !was_known {
@@ -132,13 +137,14 @@ impl Event<'_, '_> {
             if let Some(Object::Barrier(barrier)) = object {
                 event.release(&mut lock(&barrier.round).clock);
                 event.thread.barrier_round = Some(barrier.round.clone());
-                round = (barrier.count != 0).then(|| lock(&barrier.round).id);
+                if barrier.count != 0 {
+                    lock(&barrier.round).past.join(&event.thread.pass_on());
+                }
                 (barrier.arrived, barrier.latest) = (barrier.arrived.saturating_add(1), latest);
                 barrier.end_round_if_full();
             }
             was_known
         });
-        round.into_iter().for_each(|round| self.meet(round));
         if was_known == Some(false) && !self.is_shared_with_processes(key) {
             self.report_misuse(Misuse::Uninitialised, What::Wait, key, LockKind::Barrier, None);
         }
@@ -160,7 +166,11 @@ impl Event<'_, '_> {
     }
 
     pub fn depart(&mut self) {
-        self.thread.barrier_round.take().inspect(|round| self.acquire(&lock(round).clock));
+        if let Some(round) = self.thread.barrier_round.take() {
+            let round = lock(&round);
+            self.acquire(&round.clock);
+            self.thread.past.join(&round.past);
+        }
     }
 }
 

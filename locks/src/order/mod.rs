@@ -30,7 +30,7 @@ use crate::{Attempt, Hold, LockId, Nesting, ThreadId};
 
 /// The order in which a process's threads nest their locks.
 ///
-/// `S` is the caller's stamp: where a thread stands among thread creations and joins.
+/// `S` is the caller's stamp: where a thread stands among the waits that every schedule has.
 #[derive(Debug)]
 pub struct Order<S = ()> {
     graph: Graph<Variants<S>>,

@@ -3,6 +3,7 @@
 mod held;
 mod order;
 mod order_model;
+mod past;
 mod scale;
 mod wait_for;
 

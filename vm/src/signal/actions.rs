@@ -89,10 +89,10 @@ impl Actions {
     }
 
     /// Whether a signal from outside could set a sleeping guest going again. The C library keeps two
-    /// real-time signals for threads to send each other.
+    /// real-time signals for threads to send each other, and the rest of these answer a thread's own act.
     pub fn any_handler(&self) -> bool {
-        let from_outside =
-            |signal: &i32| (FAULTS | bit(libc::SIGABRT) | bit(32) | bit(33)) & bit(*signal) == 0;
+        let own = [32, 33, libc::SIGABRT, libc::SIGPIPE, libc::SIGSYS, libc::SIGXFSZ];
+        let from_outside = |signal: &i32| FAULTS & bit(*signal) == 0 && !own.contains(signal);
         SIGNALS.filter(from_outside).any(|signal| self.get(signal).is_handler())
     }
 }

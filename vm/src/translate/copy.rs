@@ -5,10 +5,11 @@ use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 use super::decode::Facts;
 use super::emitter::{Emitted, Emitter, SCRATCH};
-use crate::Tool;
 use crate::cpu::{self, STOLEN, slot};
 use crate::gate::{self, Payload, Reason};
 use crate::host::thread::HAS_FSGSBASE;
+use crate::sites::{Mode, Site};
+use crate::{GuestAddr, Tool};
 
 /// The budget that a `pause` uses up: a thread that spins cannot be helped while it has the permit.
 const PAUSE_COST: i32 = 256;
@@ -43,7 +44,26 @@ impl<T: Tool> Emitter<'_, T> {
         }
         self.load(facts.reads)?;
         self.rewritten(instruction, *instruction, bytes, facts.reads | facts.writes)?;
-        self.store(facts.writes)
+        self.store(facts.writes)?;
+        if matches!(instruction.mnemonic(), Mnemonic::Xchg | Mnemonic::Cmpxchg) && !facts.accesses.is_empty()
+        {
+            self.after_exchange(instruction)?;
+        }
+        Ok(())
+    }
+
+    /// An access at a site that neither reads nor writes stands for [`Tool::exchanged`].
+    fn after_exchange(&mut self, instruction: &Instruction) -> Emitted {
+        let env = self.env;
+        if !(env.settings.watch_memory
+            && self.mode == Mode::Observed
+            && env.tool.follows_exchange(instruction))
+        {
+            return Ok(());
+        }
+        let site = env.sites.intern(Site::plain(GuestAddr(instruction.ip()), self.mode));
+        self.take_scratch();
+        gate::emit_call(&mut self.asm, env.stubs.gate, Payload::new(Reason::Access, site.0))
     }
 
     /// Emits `form`, which has the memory operand of the guest's `instruction` and uses the registers `used`.
