@@ -262,11 +262,7 @@ impl Modules {
 
     /// Whether `address` is in what the first `throw` or `backtrace` sets up, which is to order nothing.
     pub fn is_unwinder_state(&self, address: GuestAddr) -> bool {
-        self.at(address).is_some_and(|module| {
-            let is_linked = !module.linked_library.is_empty();
-            runtimes::is_unwinder_file(&module.path)
-                || is_linked && self.variable_symbol(address).is_some_and(runtimes::is_unwinder_state)
-        })
+        self.at(address).is_some_and(|module| runtimes::is_unwinder_file(&module.path))
     }
 
     /// As [`Modules::is_library_data`] for a lock, but without reading a dynamic program's debug information.

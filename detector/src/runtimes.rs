@@ -155,11 +155,6 @@ pub(crate) fn is_unwinder_file(path: &str) -> bool {
     path.contains("/libgcc_s.so")
 }
 
-/// Whether a variable is the table that the first `throw` or `backtrace` fills, or its once-flag.
-pub(crate) fn is_unwinder_state(symbol: &str) -> bool {
-    symbol == "dwarf_reg_size_table" || symbol.starts_with("once_regsizes.")
-}
-
 /// Whether the function that made an access, apart from Rust's pointer helpers, races by design.
 pub(crate) fn is_deliberate(stack: &[Frame]) -> bool {
     // This allocator looks for a header in front of every block that it frees, where a neighbour may be.

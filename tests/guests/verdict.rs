@@ -89,7 +89,7 @@ impl Variant {
             Language::Rust => ("rustc", "--edition=2021 -g", self.rust_flags),
         };
         let flags = [dialect, flags].into_iter().flat_map(str::split_whitespace).chain(case.words("flags"));
-        compile(compiler, &case.path, &flags.collect::<Vec<_>>())
+        compile(case.header("cc").unwrap_or(compiler), &case.path, &flags.collect::<Vec<_>>())
     }
 }
 

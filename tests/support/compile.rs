@@ -19,9 +19,11 @@ pub fn compile(compiler: &str, source: &Path, flags: &[&str]) -> Result<PathBuf,
     let text = fs::read_to_string(source).unwrap();
 
     let mut key = DefaultHasher::new();
-    (compiler, version, flags, source, &text).hash(&mut key);
+    // A source that is newer than its program counts as changed, and is not read for verdicts.
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).unwrap();
+    (compiler, version, flags, source, &text, modified(source)).hash(&mut key);
     for header in entries(source.parent().unwrap()).iter().filter(|path| is(path, "h")) {
-        fs::read(header).unwrap().hash(&mut key);
+        (fs::read(header).unwrap(), modified(header)).hash(&mut key);
     }
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("guests/{:016x}", key.finish()));
     let program = folder.join(source.file_stem().unwrap());

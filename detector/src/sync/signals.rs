@@ -71,7 +71,8 @@ impl Event<'_, '_> {
             self.with_object(Key::Native(address), |_, object| !matches!(object, Some(Object::Once(_))));
         let is_inner = || {
             vm::with_vector_state_saved(|| {
-                lock(&self.detector.modules).is_library_lock(vm::GuestAddr(address))
+                let (modules, flag) = (lock(&self.detector.modules), vm::GuestAddr(address));
+                modules.is_library_lock(flag) || modules.is_unwinder_state(flag)
             })
         };
         if is_new == Some(true) && is_inner() {
