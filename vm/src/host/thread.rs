@@ -1,45 +1,84 @@
 //! Host threads, processes, stacks and segment bases.
 
 use std::arch::asm;
+use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
-use std::sync::{LazyLock, mpsc};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use syscalls::{Errno, Sysno};
 
 use super::call::{self, SysResult};
 use super::region::Region;
-use crate::GuestAddr;
+use crate::{GuestAddr, lock};
 
 /// Enough for reading deeply nested debug information.
 pub(crate) const HOST_STACK: u64 = 2 << 20;
 
-type Work = Box<dyn FnOnce() + Send>;
+/// Beyond this many, the stacks of ended threads go back to the kernel.
+const SPARE_STACKS: usize = 256;
 
-/// Starts a detached host thread, and returns its kernel id. The thread must not end before this returns.
-pub(crate) fn spawn(work: Work) -> Result<u32, Errno> {
+// Only a thread with a permit takes these locks, so `fork` finds them free.
+/// Oldest first. The C library would map, fault in and discard a stack for nearly every thread.
+static ENDING: Mutex<VecDeque<HostThread>> = Mutex::new(VecDeque::new());
+/// Each is set once its thread has blocked [`LIBRARY_SIGNAL`].
+static STARTING: Mutex<VecDeque<Arc<OnceLock<()>>>> = Mutex::new(VecDeque::new());
+
+/// The C library starts every thread with this signal, which it keeps for itself, unblocked.
+pub(crate) const LIBRARY_SIGNAL: i32 = 32;
+
+pub(crate) struct HostThread {
+    handle: libc::pthread_t,
+    stack: ManuallyDrop<Region>,
+}
+
+impl HostThread {
+    /// For the thread itself, which is about to end.
+    pub fn recycle(self) {
+        if lock(&ENDING).len() >= SPARE_STACKS {
+            drop(spare_stack());
+        }
+        lock(&ENDING).push_back(self);
+    }
+}
+
+fn spare_stack() -> Option<Region> {
+    let mut ending = lock(&ENDING);
+    let thread = ending.pop_front()?;
+    // SAFETY: the thread is joinable, and this is its only handle.
+    if unsafe { libc::pthread_tryjoin_np(thread.handle, std::ptr::null_mut()) } != 0 {
+        ending.push_back(thread);
+        return None;
+    }
+    Some(ManuallyDrop::into_inner(thread.stack))
+}
+
+/// Starts a host thread, and returns its kernel id. The thread must not end before this returns.
+pub(crate) fn spawn(work: impl FnOnce(HostThread) + Send + 'static) -> Result<u32, Errno> {
+    type Work = Box<dyn FnOnce() + Send>;
     extern "C" fn start(work: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` leaked this box for us alone.
         let work = unsafe { Box::from_raw(work.cast::<Work>()) };
         work();
         std::ptr::null_mut()
     }
-    // The C library starts every thread with its own signal 32 unblocked. A guest's timer may send that
-    // one as soon as the id is known, so the id is not given out until the thread has blocked it again.
-    let (blocked, has_blocked) = mpsc::channel::<()>();
+    let stack = spare_stack().map_or_else(|| Region::stack(HOST_STACK), Ok).map_err(|_| Errno::EAGAIN)?;
+    let (stack_start, has_blocked) = (stack.start(), Arc::new(OnceLock::new()));
+    let blocked = has_blocked.clone();
     let work: Work = Box::new(move || {
-        let signal = 1u64 << (32 - 1);
+        let signal = 1u64 << (LIBRARY_SIGNAL - 1);
         let _ = call::call(Sysno::rt_sigprocmask, [libc::SIG_BLOCK as u64, &raw const signal as u64, 0, 8]);
-        drop(blocked);
-        work();
+        blocked.get_or_init(|| ());
+        // SAFETY: always safe to ask.
+        work(HostThread { handle: unsafe { libc::pthread_self() }, stack: ManuallyDrop::new(stack) });
     });
     let work = Box::into_raw(Box::new(work));
     let (mut attributes, mut handle, mut clock) = (MaybeUninit::uninit(), 0, 0);
-    // SAFETY: the attributes are initialised first, and the handle names a thread that is still alive.
+    // SAFETY: the attributes are initialised first, the stack is not freed until the thread has been
+    // joined, and the handle names a thread that is still alive.
     unsafe {
         libc::pthread_attr_init(attributes.as_mut_ptr());
-        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), HOST_STACK as usize);
-        libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+        libc::pthread_attr_setstack(attributes.as_mut_ptr(), stack_start as _, HOST_STACK as usize);
         let error = libc::pthread_create(&mut handle, attributes.as_ptr(), start, work.cast());
         if error != 0 {
             drop(Box::from_raw(work));
@@ -47,9 +86,27 @@ pub(crate) fn spawn(work: Work) -> Result<u32, Errno> {
         }
         libc::pthread_getcpuclockid(handle, &mut clock);
     }
-    let _ = has_blocked.recv();
+    let mut starting = lock(&STARTING);
+    while starting.front().is_some_and(|blocked| blocked.get().is_some()) {
+        starting.pop_front();
+    }
+    starting.push_back(has_blocked);
     // A thread's clock id encodes its kernel id.
     Ok(!(clock >> 3) as u32)
+}
+
+/// Comes before any call that could aim [`LIBRARY_SIGNAL`] at one thread. To wait in [`spawn`] instead would
+/// cost every thread two context switches.
+pub(crate) fn await_new_threads() {
+    for blocked in lock(&STARTING).drain(..) {
+        blocked.wait();
+    }
+}
+
+/// For the child of a `fork`, where they do not exist.
+pub(crate) fn forget_other_threads() {
+    lock(&STARTING).clear();
+    lock(&ENDING).clear();
 }
 
 /// Forks through the C library, which keeps its allocator usable in the child.

@@ -6,13 +6,12 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use syscalls::{Errno, Sysno};
+use syscalls::Errno;
 
-use super::{PRIVATE, Scheduler, Seat, State};
-use crate::host::call::{address, interruptible};
+use super::{Scheduler, Seat, State, Summons};
 use crate::{GuestAddr, lock, memory};
 
 /// How long every thread must be stuck before the tool hears of it, in case a signal is on its way.
@@ -121,7 +120,7 @@ impl Scheduler {
         self.hand_out(state);
 
         let deadline = wait.deadline.or(watching.map(|_| Deadline::After([0, STALL_NANOSECONDS])));
-        if let Err(errno) = sleep(seat, deadline) {
+        if let Err(errno) = seat.doze(deadline) {
             let mut state = lock(&self.state);
             let stalled = watching == Some(state.futexes.progress);
             let word = GuestAddr(seat.futex.load(Relaxed));
@@ -135,7 +134,7 @@ impl Scheduler {
                 };
             }
         }
-        seat.wait();
+        self.await_permit(seat);
         Ok(if seat.nudged.swap(false, Relaxed) { Woken::Nudged } else { Woken::ByThread })
     }
 
@@ -143,10 +142,9 @@ impl Scheduler {
     pub fn reclaim(&self, seat: &Arc<Seat>) {
         let mut state = lock(&self.state);
         state.futexes.take(GuestAddr(seat.futex.load(Relaxed)), |waiter| Arc::ptr_eq(&waiter.seat, seat));
-        if seat.granted.load(Acquire) != 0 || state.queue.iter().any(|(queued, _)| Arc::ptr_eq(queued, seat))
-        {
+        if seat.has(Summons::Permit) || state.queue.iter().any(|(queued, _)| Arc::ptr_eq(queued, seat)) {
             drop(state);
-            return seat.wait();
+            return self.await_permit(seat);
         }
         self.enqueue(state, seat);
     }
@@ -179,23 +177,4 @@ impl Scheduler {
         self.hand_out(state);
         Ok(total)
     }
-}
-
-/// Sleeps until the seat has a permit, the deadline passes or a signal comes.
-fn sleep(seat: &Seat, deadline: Option<Deadline>) -> Result<(), Errno> {
-    let (operation, time) = match &deadline {
-        None => (libc::FUTEX_WAIT, 0),
-        Some(Deadline::After(time)) => (libc::FUTEX_WAIT, address(time)),
-        Some(Deadline::At { time, realtime }) => {
-            (libc::FUTEX_WAIT_BITSET | if *realtime { libc::FUTEX_CLOCK_REALTIME } else { 0 }, address(time))
-        }
-    };
-    while seat.granted.load(Acquire) == 0 {
-        let args = [address(&seat.granted), operation as u64 | PRIVATE, 0, time, 0, u32::MAX.into()];
-        match interruptible(Sysno::futex.id() as u64, &args) {
-            Ok(_) | Err(Errno::EAGAIN) => {}
-            Err(errno) => return Err(errno),
-        }
-    }
-    Ok(())
 }

@@ -4,24 +4,34 @@
 //! thread gives it up when its slice ends, or when it blocks, yields or spins. [`Schedule::Parallel`]
 //! has one for every thread, and takes them back only to stop the world.
 //!
+//! Most system calls that may block do not, so the only permit is merely *lent* for one. The first thread
+//! in the queue is woken on the caller's core (see [`steering`]), where it gets to run when the caller
+//! sleeps, and takes the permit if it finds it still lent. That needs no timer, and leaves the call as it
+//! is: trying it first without blocking would change short reads and writes, and their signals.
+//!
 //! Invariant: every live thread holds a permit, is in the queue, waits on a futex here, or is in the kernel.
+//! While the permit is lent, the first in the queue has been told to stand by.
 
 mod futex;
+mod seat;
 mod slice;
+mod steering;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use syscalls::Sysno;
+use syscalls::Errno;
 
 pub(crate) use futex::{Deadline, Wait, Woken};
+pub(crate) use seat::Seat;
+use seat::Summons;
 pub(crate) use slice::{QUANTUM, SYSCALL_COST, Slice};
+use steering::{CALLER, Steered};
 
-use crate::host::call::{address, call};
 use crate::{ThreadId, lock};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,31 +41,6 @@ pub enum Schedule {
     Parallel,
 }
 
-const PRIVATE: u64 = libc::FUTEX_PRIVATE_FLAG as u64;
-
-/// Where a thread sleeps until it is given a permit.
-#[derive(Default)]
-pub(crate) struct Seat {
-    granted: AtomicU32,
-    /// The guest futex that it waits on, or zero.
-    futex: AtomicU64,
-    /// It was woken only to notice that every thread is stuck.
-    nudged: AtomicBool,
-}
-
-impl Seat {
-    pub fn wait(&self) {
-        while self.granted.swap(0, Acquire) == 0 {
-            let _ = call(Sysno::futex, [address(&self.granted), libc::FUTEX_WAIT as u64 | PRIVATE, 0, 0]);
-        }
-    }
-
-    fn grant(&self) {
-        self.granted.store(1, Release);
-        let _ = call(Sysno::futex, [address(&self.granted), libc::FUTEX_WAKE as u64 | PRIVATE, 1]);
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct State {
     running: usize,
@@ -63,6 +48,10 @@ pub(crate) struct State {
     woken: usize,
     /// With whether the thread has just woken or started, rather than used up a slice.
     queue: VecDeque<(Arc<Seat>, bool)>,
+    /// The address of the seat of a thread that is in the kernel, with a permit that may be taken.
+    lender: Option<usize>,
+    /// The thread that is being woken. Whoever next gets to run, that or its waker, lets it go.
+    steered: Option<Steered>,
     stopped: bool,
     budgets: FxHashMap<ThreadId, &'static AtomicI32>,
     futexes: futex::Futexes,
@@ -112,6 +101,14 @@ impl Scheduler {
         lock(&self.state).budgets.get(&id).map(|&budget| std::ptr::from_ref(budget))
     }
 
+    /// `spawn` makes a host thread and returns its kernel id.
+    pub fn place_new_thread(&self, spawn: impl FnOnce() -> Result<u32, Errno>) -> Result<u32, Errno> {
+        let parent = (self.schedule == Schedule::Fair).then(|| Steered::here(CALLER)).flatten();
+        let child = spawn()?;
+        parent.inspect(|parent| parent.release_heir(child));
+        Ok(child)
+    }
+
     /// Adds a new thread, which waits at `seat`.
     pub fn admit(&self, seat: &Arc<Seat>) {
         let mut state = lock(&self.state);
@@ -140,19 +137,66 @@ impl Scheduler {
         self.hand_out(state);
     }
 
-    /// For a thread that comes back from the kernel.
-    pub fn acquire(&self, seat: &Arc<Seat>) {
-        self.enqueue(lock(&self.state), seat);
+    /// For a thread about to make a call that may block, but often does not.
+    pub fn lend(&self, seat: &Arc<Seat>) {
+        let mut state = lock(&self.state);
+        let Some((next, _)) = state.queue.front().filter(|_| self.schedule == Schedule::Fair) else {
+            state.running -= 1;
+            return self.hand_out(state);
+        };
+        let sleeper = next.summon(Summons::StandBy).then(|| next.clone());
+        state.lender = Some(Arc::as_ptr(seat).addr());
+        if let Some(sleeper) = sleeper {
+            self.wake_here(state, &sleeper);
+        }
     }
 
-    fn enqueue(&self, mut state: MutexGuard<State>, seat: &Arc<Seat>) {
+    /// For a thread that comes back from the kernel. Returns whether it had lost its permit.
+    pub fn acquire(&self, seat: &Arc<Seat>) -> bool {
+        self.enqueue(lock(&self.state), seat)
+    }
+
+    fn enqueue(&self, mut state: MutexGuard<State>, seat: &Arc<Seat>) -> bool {
+        if state.lender.take_if(|lender| *lender == Arc::as_ptr(seat).addr()).is_some() {
+            return false;
+        }
         if state.queue.is_empty() && self.has_spare_permit(&state) {
             state.running += 1;
-            return;
+            return true;
         }
         state.push_woken(seat.clone());
         self.hand_out(state);
-        seat.wait();
+        self.await_permit(seat);
+        true
+    }
+
+    /// For a thread that is in the queue, or will be put there.
+    pub fn await_permit(&self, seat: &Seat) {
+        loop {
+            seat.sleep();
+            if self.schedule == Schedule::Parallel && seat.take(Summons::Permit) {
+                return;
+            }
+            let mut state = lock(&self.state);
+            state.steered = None;
+            if seat.take(Summons::Permit) {
+                return;
+            }
+            if state.lender.take().is_some() {
+                state.running -= 1;
+                self.hand_out(state);
+            } else {
+                seat.take(Summons::StandBy);
+            }
+        }
+    }
+
+    fn wake_here(&self, mut state: MutexGuard<State>, seat: &Seat) {
+        state.steered = None;
+        state.steered = Steered::here(seat.kernel_id());
+        drop(state);
+        seat.wake();
+        lock(&self.state).steered = None;
     }
 
     /// Goes to the back of the queue. Returns whether anyone else had a turn.
@@ -164,7 +208,7 @@ impl Scheduler {
         state.running -= 1;
         state.queue.push_back((seat.clone(), false));
         self.hand_out(state);
-        seat.wait();
+        self.await_permit(seat);
         true
     }
 
@@ -180,21 +224,26 @@ impl Scheduler {
     }
 
     fn hand_out(&self, mut state: MutexGuard<State>) {
-        let mut granted = SmallVec::<[Arc<Seat>; 2]>::new();
+        let mut sleepers = SmallVec::<[Arc<Seat>; 2]>::new();
         while self.has_spare_permit(&state)
             && let Some((seat, has_woken)) = state.queue.pop_front()
         {
             state.running += 1;
             state.woken -= usize::from(has_woken);
-            granted.push(seat);
+            if seat.summon(Summons::Permit) {
+                sleepers.push(seat);
+            }
         }
         self.queued.store(state.queue.len(), Relaxed);
         self.woken.store(state.woken, Relaxed);
         if state.stopped {
             self.all_stopped.notify_one();
         }
+        if let ([next], Schedule::Fair) = (&sleepers[..], self.schedule) {
+            return self.wake_here(state, next);
+        }
         drop(state);
-        granted.iter().for_each(|seat| seat.grant());
+        sleepers.iter().for_each(|seat| seat.wake());
     }
 
     /// Waits until the caller has the only permit. Fails if another thread is already doing so.

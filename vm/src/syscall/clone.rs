@@ -8,7 +8,7 @@ use syscalls::{Errno, Sysno};
 
 use crate::cpu::{Cpu, RAX, RSP, mailbox};
 use crate::host::call::{RESTART, SysResult, call, gettid};
-use crate::host::thread::{self as host, set_gs_base};
+use crate::host::thread::{self as host, HostThread, set_gs_base};
 use crate::sched::Seat;
 use crate::signal::host::{self as signals, HandlerStack};
 use crate::sites::SiteId;
@@ -142,9 +142,9 @@ impl<T: Tool> Thread<T> {
         let filters = self.vcpu.filters.clone();
         let (own_seat, own_identity) = (seat.clone(), identity.clone());
 
-        let kernel_id = host::spawn(Box::new(move || {
+        let live = move |host_thread: HostThread| {
             handler_stack.activate();
-            own_seat.wait();
+            engine.scheduler.await_permit(&own_seat);
             let Some((id, state)) = lock(&own_identity).take() else { return };
             // SAFETY: this host thread is new.
             let mut vcpu = unsafe { Vcpu::new(engine, process, id, own_seat, shadow) };
@@ -160,8 +160,12 @@ impl<T: Tool> Thread<T> {
                 signals::restore_mask();
                 thread.run();
             }
-            thread.retire_with(|| handler_stack.recycle());
-        }))?;
+            thread.retire_with(|| {
+                handler_stack.recycle();
+                host_thread.recycle();
+            });
+        };
+        let kernel_id = engine.scheduler.place_new_thread(|| host::spawn(live))?;
 
         let id = ThreadId(engine.threads_created.fetch_add(1, Relaxed) + 1);
         if id == ThreadId(2) {
@@ -176,6 +180,8 @@ impl<T: Tool> Thread<T> {
         let (_, state, mut guest) = self.event(site);
         *lock(&identity) = Some((id, tool.spawn(Some((state, &mut guest)), &child)));
         self.follow_watching();
+        self.vcpu.seat.occupy();
+        seat.assign(kernel_id);
         engine.scheduler.admit(&seat);
         if is_process {
             return self.without_permit(|| process_id.recv().unwrap_or(Err(Errno::EAGAIN)));
@@ -218,6 +224,7 @@ impl<T: Tool> Thread<T> {
     /// The child may have been killed while it waited.
     fn take_back_from_child(&mut self) {
         mailbox().pending.store(0, Relaxed);
+        self.vcpu.seat.occupy();
         if !self.vcpu.has_permit {
             self.vcpu.engine.scheduler.reclaim(&self.vcpu.seat);
         }
@@ -260,6 +267,7 @@ impl<T: Tool> Thread<T> {
             self.become_child(request);
             self.vcpu.dies_with_parent = false;
             lock(&engine.roster).retain(|&thread, _| thread == id);
+            host::forget_other_threads();
             engine.locks_new_mappings.store(false, Relaxed);
             self.tool.forked(&mut self.state);
             self.follow_watching();
@@ -272,6 +280,7 @@ impl<T: Tool> Thread<T> {
         request.store_id(libc::CLONE_CHILD_SETTID, request.child_word, gettid());
         set_gs_base(self.vcpu.cpu.fs_base);
         (self.vcpu.exit_word, self.vcpu.robust_list) = (request.exit_word(), GuestAddr(0));
+        self.vcpu.seat.occupy();
         mailbox().held.store(0, Relaxed);
         self.start_timers_of_child();
         if request.clears_handlers {

@@ -20,9 +20,8 @@ use syscalls::{Errno, Sysno};
 
 use crate::cpu::{RAX, RCX, RDI, RDX, RSI, mailbox};
 use crate::host::call::{self, RESTART, SysResult};
-use crate::host::file::File;
-use crate::host::thread::set_gs_base;
-use crate::sched::SYSCALL_COST;
+use crate::host::thread::{LIBRARY_SIGNAL, await_new_threads, set_gs_base};
+use crate::sched::{SYSCALL_COST, Slice};
 use crate::sites::SiteId;
 use crate::thread::Thread;
 use crate::tool::{Ending, Shortfall, SystemCall};
@@ -38,6 +37,14 @@ enum MaskAt {
     Argument(usize),
     /// The last argument points to that address and the mask's size.
     LastPair,
+}
+
+fn may_aim_library_signal(name: Sysno, args: &[u64; 6]) -> bool {
+    match name {
+        Sysno::tkill | Sysno::pidfd_send_signal => args[1] as i32 == LIBRARY_SIGNAL,
+        Sysno::tgkill | Sysno::rt_tgsigqueueinfo => args[2] as i32 == LIBRARY_SIGNAL,
+        _ => name == Sysno::timer_create,
+    }
 }
 
 impl<T: Tool> Thread<T> {
@@ -101,6 +108,9 @@ impl<T: Tool> Thread<T> {
     fn perform(&mut self, call: &SystemCall, name: Sysno, site: SiteId) -> SysResult {
         use Sysno::*;
         let args = call.args;
+        if may_aim_library_signal(name, &args) {
+            await_new_threads();
+        }
         match name {
             futex => self.futex(call, site),
             sched_yield if self.vcpu.engine.scheduler.schedule == Schedule::Fair => {
@@ -187,10 +197,22 @@ impl<T: Tool> Thread<T> {
             && match call.row.map_or(Blocking::Always, |row| row.blocking(&args)) {
                 Blocking::Never => false,
                 Blocking::Always => true,
-                Blocking::OnDescriptor(position) => File::behind(args[position] as i32) != File::Storage,
+                Blocking::OnDescriptor(position) => self.may_wait_on(args[position] as i32),
             };
         let perform = || call::interruptible(call.number, &args);
-        if blocks { self.without_permit(perform) } else { perform() }
+        if blocks { self.lending_permit(perform) } else { perform() }
+    }
+
+    fn lending_permit<R>(&mut self, wait: impl FnOnce() -> R) -> R {
+        let scheduler = &self.vcpu.engine.scheduler;
+        self.vcpu.has_permit = false;
+        scheduler.lend(&self.vcpu.seat);
+        let result = wait();
+        if scheduler.acquire(&self.vcpu.seat) {
+            self.vcpu.slice = Slice::after_wait();
+        }
+        self.regained_permit();
+        result
     }
 
     fn with_temporary_mask(&mut self, call: &SystemCall, at: MaskAt) -> SysResult {
