@@ -68,6 +68,8 @@ pub(crate) struct Modules {
     by_start: BTreeMap<GuestAddr, Module>,
     functions: FxHashMap<GuestAddr, Function>,
     pub frames: FxHashMap<GuestAddr, Vec<reports::Frame>>,
+    /// How often variables have been searched for findings at these places.
+    pub searches: FxHashMap<Vec<u64>, u32>,
 }
 
 impl Modules {

@@ -74,7 +74,10 @@ pub fn variable(symbol: &Symbol, entry: Option<Entry>, address: u64, sought: Sou
 pub fn variable_name(symbol: &Symbol, entry: Option<&Entry>) -> String {
     // The symbol of a function static in C is `count.0` or `main.count`.
     let written = entry.filter(|_| !is_mangled(symbol.name)).and_then(Entry::name);
-    written.map_or_else(|| demangle(symbol.name).replace("(anonymous namespace)::", ""), text)
+    written.map_or_else(
+        || demangle(symbol.name).replace("(anonymous namespace)::", "").replace("[abi:cxx11]", ""),
+        text,
+    )
 }
 
 pub fn name(whole: &Expression, part: &Part, sought: Sought) -> Name {

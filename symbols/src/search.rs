@@ -20,6 +20,9 @@ const POINTERS_IN_ALL: usize = 16384;
 /// Nobody would recognise the hundredth node of a list by its path.
 const LONGEST_PATH: usize = 12;
 
+/// A block that holds fewer structures of one type may be one larger structure that starts with that type.
+const SURE_ARRAY: u64 = 8;
+
 /// A variable of a running call, or a global that its code mentions.
 #[derive(Clone)]
 pub struct Root<'a> {
@@ -58,8 +61,8 @@ enum Quality {
     Untyped,
     /// It names a container that has the block.
     Owner,
-    /// Such as `*counter`.
-    Pointee,
+    /// Such as `*counter`, or an element of what may be no array.
+    Vague,
     Exact,
 }
 
@@ -146,7 +149,7 @@ impl<'a, 'm, T: Clone> Search<'a, 'm, T> {
         if size == 0 || !self.visited.insert((value, target.id())) && pointer.manner != Manner::Elements {
             return;
         }
-        let count = if is_owned && pointer.manner != Manner::Elements {
+        let count = if pointer.manner != Manner::Elements && (is_owned || target.has_virtual_functions()) {
             1
         } else {
             self.count(pointer.manner, &way, value, size)
@@ -155,6 +158,7 @@ impl<'a, 'm, T: Clone> Search<'a, 'm, T> {
             let step = match pointer.manner {
                 _ if is_owned => None,
                 Manner::Reference => None,
+                Manner::Single => Some(Step::Follow),
                 Manner::Pointer if index == 0 && (count == 1 || target.is_structure()) => Some(Step::Follow),
                 _ => Some(Step::Index(index)),
             };
@@ -165,7 +169,12 @@ impl<'a, 'm, T: Clone> Search<'a, 'm, T> {
             let is_flexible =
                 self.block.as_ref().is_some_and(|block| block.start == value) && target.is_flexible();
             if is_flexible || index < count {
-                self.try_part(&element(if is_flexible { 0 } else { index }), label);
+                let index = if is_flexible { 0 } else { index };
+                let is_guess = pointer.manner == Manner::Pointer
+                    && index > 0
+                    && count < SURE_ARRAY
+                    && target.is_structure();
+                self.try_part(&element(index), is_guess, label);
             }
         }
         if !self.pointers_of(target).is_empty() {
@@ -175,8 +184,8 @@ impl<'a, 'm, T: Clone> Search<'a, 'm, T> {
 
     /// How many objects of `size` bytes a pointer leads to.
     fn count(&self, manner: Manner, way: &Expression, value: u64, size: u64) -> u64 {
-        let is_one =
-            manner == Manner::Reference || way.steps.is_empty() && matches!(&*way.root, "this" | "self" | "");
+        let is_one = matches!(manner, Manner::Reference | Manner::Single)
+            || way.steps.is_empty() && matches!(&*way.root, "this" | "self" | "");
         let block = (!is_one).then(|| self.memory.block_at(value)).flatten();
         let Some(block) = block else { return 1 };
         let length = block.end.saturating_sub(value);
@@ -189,18 +198,18 @@ impl<'a, 'm, T: Clone> Search<'a, 'm, T> {
         if let Storage::At(start) = object.storage
             && self.address.wrapping_sub(start) < object.of_type.size().unwrap_or(0)
         {
-            self.try_part(object, label);
+            self.try_part(object, false, label);
         }
     }
 
-    fn try_part(&mut self, object: &Object<'a>, label: &T) {
+    fn try_part(&mut self, object: &Object<'a>, is_guess: bool, label: &T) {
         let Storage::At(start) = object.storage else { return };
         if object.is_owned {
             return self.offer_owner(Quality::Owner, &object.expression, label);
         }
         let part = object.of_type.part(self.address - start, self.sought);
         let whole = object.expression.then(&part.steps);
-        let quality = if whole.is_pointee() { Quality::Pointee } else { Quality::Exact };
+        let quality = if is_guess || whole.is_pointee() { Quality::Vague } else { Quality::Exact };
         let sought = self.sought;
         self.offer(quality, label, || describe::name(&object.expression, &part, sought));
     }

@@ -34,6 +34,8 @@ const SMART_POINTERS: &[&str] = &[
 pub enum Manner {
     /// To one object, or to the first of several.
     Pointer,
+    /// To one object, as a smart pointer or a reference of Rust's is.
+    Single,
     /// It is written as the object itself.
     Reference,
     Elements,
@@ -63,6 +65,12 @@ impl<'a> Type<'a> {
             if is_code { Vec::new() } else { vec![Pointer { offset: 0, steps: Vec::new(), manner, target }] }
         };
         match self.tag() {
+            // Only Rust names its pointer types, and its raw ones start with a star.
+            gimli::DW_TAG_pointer_type
+                if self.underlying().name().is_some_and(|name| !name.starts_with(b"*")) =>
+            {
+                only(Manner::Single)
+            }
             gimli::DW_TAG_pointer_type => only(Manner::Pointer),
             gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => only(Manner::Reference),
             _ if depth == 0 || *budget == 0 => Vec::new(),
@@ -122,7 +130,11 @@ impl<'a> Type<'a> {
             let target = if is_rust { self.parameter() } else { first.target };
             vec![Pointer { manner: Manner::Elements, target, ..first }]
         } else if SMART_POINTERS.iter().any(is) {
-            vec![Pointer { manner: Manner::Pointer, ..first }]
+            let is_array = self.parameter().is_some_and(|value| value.tag() == gimli::DW_TAG_array_type);
+            vec![Pointer {
+                manner: if is_array && !is_rust { Manner::Elements } else { Manner::Single },
+                ..first
+            }]
         } else {
             pointers
         }

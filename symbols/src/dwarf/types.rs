@@ -91,6 +91,10 @@ impl<'a> Type<'a> {
         matches!(self.tag(), gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type)
     }
 
+    pub fn has_virtual_functions(&self) -> bool {
+        self.underlying().raw.has_attr(gimli::DW_AT_containing_type)
+    }
+
     pub fn is_closure(&self) -> bool {
         self.underlying().is_closure()
     }

@@ -18,6 +18,8 @@ use crate::{Detector, lock};
 const MOST_CALLS: usize = 24;
 const MOST_THREADS: usize = 8;
 const MOST_LOCKS: usize = 16;
+/// A search can take milliseconds, and of the thousands of stacks that may share a cause only the first is shown.
+const MOST_SEARCHES_PER_CAUSE: u32 = 16;
 
 struct GuestMemory<'a> {
     detector: &'a Detector,
@@ -56,7 +58,8 @@ impl Event<'_, '_> {
             finding.name = self.global_named(address, Sought::Data).map(|name| convert(name, None));
         }
         let address = address.filter(|_| finding.name.is_none());
-        if address.is_none() && locks_of(finding).all(|lock| lock.name.is_some()) {
+        if address.is_none() && locks_of(finding).all(|lock| lock.name.is_some()) || !self.may_search(finding)
+        {
             return;
         }
         let block = match finding.memory {
@@ -95,6 +98,19 @@ impl Event<'_, '_> {
             let found = known.iter().find(|&&(address, _)| address == lock.address);
             (lock.name, lock.named_in) = found.and_then(|(_, name)| name.clone()).unzip();
         }
+    }
+
+    fn may_search(&self, finding: &Finding) -> bool {
+        // A cycle's cause looks through the wrapper that takes its locks, so its whole stacks tell it apart.
+        let depth = if finding.kind == Kind::LockOrder { usize::MAX } else { 1 };
+        let own_frames = finding
+            .events
+            .iter()
+            .flat_map(|event| event.stack.iter().filter(|frame| !frame.is_library()).take(depth));
+        let mut modules = lock(&self.detector.modules);
+        let count = modules.searches.entry(own_frames.map(|frame| frame.offset).collect()).or_default();
+        *count = count.saturating_add(1);
+        *count <= MOST_SEARCHES_PER_CAUSE
     }
 
     /// Of this thread, then of the others that the finding mentions, then of the one that made them.
