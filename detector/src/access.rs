@@ -1,7 +1,7 @@
 //! Accesses that emitted code could not clear, and those that functions and system calls make.
 
-use race::{Access, Conflict, Earlier, Kind, Outcome};
-use vm::{AccessKind, StackId};
+use race::{Access, Conflict, Earlier, Kind, Outcome, Run};
+use vm::{AccessKind, GuestAddr, Leftover, StackId};
 
 use crate::classify::Class;
 use crate::event::Event;
@@ -48,15 +48,20 @@ impl Event<'_, '_> {
     fn check_range(&mut self, kind: Kind, address: u64, size: u64, class: Class) {
         let access = Access { kind, address, size };
         let guest = &mut *self.guest;
-        let outcome =
-            self.detector.races.access(&mut self.thread.race, access, || race::Context(guest.stack().0));
+        let mut outcome = Outcome::default();
+        self.detector.races.check(
+            &mut self.thread.race,
+            access,
+            || race::Context(guest.stack().0),
+            &mut outcome,
+        );
         if !outcome.is_clear() {
-            self.troubled(access, class, outcome);
+            self.troubled(Access { kind, address, size }, class, &mut outcome);
         }
     }
 
     #[inline(never)]
-    fn troubled(&mut self, access: Access, class: Class, mut outcome: Outcome) {
+    fn troubled(&mut self, access: Access, class: Class, outcome: &mut Outcome) {
         let detector = self.detector;
         // When threads run at once, another may have shown the location to be atomic since we looked.
         if outcome.marked && class.may_be_atomic() && self.is_atomic_location(access) {
@@ -77,7 +82,7 @@ impl Event<'_, '_> {
                                 &atomic.history,
                                 address,
                                 access,
-                                &mut outcome,
+                                outcome,
                             );
                         }
                     }
@@ -96,7 +101,7 @@ impl Event<'_, '_> {
             access.size >= 16 && class != Class::Library && conflict.address > access.address
         };
         let is_instruction = self.guest.backtrace().next().is_some_and(|frame| frame.size != 0);
-        for conflict in outcome.conflicts {
+        for &conflict in &outcome.conflicts {
             if !(conflict.earlier == Earlier::Free
                 && access.kind == Kind::Read
                 && is_instruction
@@ -105,6 +110,28 @@ impl Event<'_, '_> {
                 self.report_conflict(Later::new(access, class), conflict);
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn sweep(&mut self, run: vm::Run) -> Vec<Leftover> {
+        let vm::Run { first: vm::Access { kind, address, size, tag }, stride, count } = run;
+        let first = Access { kind: race_kind(kind), address: address.0, size };
+        let (races, context) = (&self.detector.races, self.context());
+        let left = races.sweep(&mut self.thread.race, Run { first, stride, count }, context);
+        if left.is_empty() {
+            return Vec::new();
+        }
+        // A thread that has been ordered after this epoch by hindsight has rightly touched the run's memory.
+        let (class, is_overtaken) = (Class::from_tag(tag), self.thread.race.is_overtaken());
+        if is_overtaken {
+            self.guest.request_pause();
+        }
+        let leftovers = left.into_iter().map(|address| {
+            let may_order =
+                class == Class::Poll || class.may_be_atomic() && races.is_marked(Access { address, ..first });
+            Leftover { address: GuestAddr(address), may_order }
+        });
+        leftovers.filter(|leftover| leftover.may_order || !is_overtaken).collect()
     }
 
     /// The class and the size of the instruction that made an earlier access.

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use race::{Access, AtomicHistory, Clock, Conflict, Earlier, Kind};
+use race::{Access, AtomicHistory, Clock, Conflict, Earlier, Kind, Leasable};
 use vm::{GuestAddr, memory, with_vector_state_saved};
 
 use crate::classify::Class;
@@ -23,6 +23,13 @@ pub(crate) struct Atomic {
     overlaps: bool,
 }
 
+impl Leasable for Object {
+    #[inline]
+    fn atomic(&mut self) -> Option<(&mut Clock, &mut AtomicHistory)> {
+        if let Self::Atomic(atomic) = self { Some((&mut atomic.clock, &mut atomic.history)) } else { None }
+    }
+}
+
 impl Event<'_, '_> {
     #[inline(always)]
     pub fn atomic(&mut self, access: Access, class: Class) {
@@ -35,32 +42,44 @@ impl Event<'_, '_> {
         let (detector, access) = (self.detector, || Access { kind, address, size });
         let loads = kind == Kind::Read || class == Class::Locked;
         let (context, settled) = (self.context(), detector.races.is_settled(&self.thread.race, access()));
-        let done = detector.objects.with(
-            &detector.races,
+        let races = &detector.races;
+        let done = detector.objects.with_lease(
+            races,
             address,
             #[inline(always)]
-            |object| match object {
-                Some(Object::Atomic(atomic))
-                    if settled && !atomic.overlaps && u64::from(atomic.size) >= size =>
-                {
-                    if loads {
-                        self.thread.race.acquire(&atomic.clock);
-                    }
-                    self.complete(atomic, kind, context);
-                    true
+            |object, lease| {
+                if loads && detector.parallel {
+                    self.thread.race.note_unsure_load(size, lease);
                 }
-                // Any other access shows that the memory has been put to a new use.
-                Some(Object::Lock(lock)) => lock.is_rust() && loads && size == 4,
-                _ => false,
+                let atomic = match object.get_or_insert_with(|| Object::Atomic(Atomic::default())) {
+                    Object::Atomic(atomic) if !atomic.overlaps => atomic,
+                    // Any other access shows that the memory has been put to a new use.
+                    Object::Lock(lock) => return lock.is_rust() && loads && size == 4,
+                    _ => return false,
+                };
+                if !settled || u64::from(atomic.size) < size {
+                    if !races.touch_lone_object(&self.thread.race, kind, address, size, atomic.size.into()) {
+                        return false;
+                    }
+                    atomic.size = atomic.size.max(size as u8);
+                }
+                if loads {
+                    self.thread.race.acquire(&atomic.clock);
+                }
+                if loads || self.thread.race.knows_all(&atomic.clock) {
+                    let whole = Access { kind: Kind::Read, address, size: atomic.size.into() };
+                    let is_free = whole.size == size || races.is_settled(&self.thread.race, whole);
+                    let stored = if kind == Kind::Write { size as u8 } else { 0 };
+                    lease.grant(&self.thread.race, [if is_free { atomic.size } else { size as u8 }, stored]);
+                }
+                self.complete(atomic, kind, context);
+                true
             },
         );
         if done == Some(false) {
             self.atomic_with_care(access(), class);
         }
-        self.thread.latest_atomic = address;
-        if loads && detector.parallel {
-            self.thread.unacquired = Some(access());
-        }
+        self.thread.race.note_atomic(address);
     }
 
     /// Makes the object at an address an atomic one that is wide enough, and acquires it if asked.
@@ -146,7 +165,7 @@ impl Event<'_, '_> {
     /// acquires again at the thread's next event, which comes before any report or release of its own.
     #[inline]
     pub fn finish_acquire(&mut self) {
-        if let Some(access) = self.thread.unacquired.take() {
+        if let Some(access) = self.detector.objects.take_unsure_load(&self.thread.race) {
             self.acquire_overlapping(access);
         }
     }
@@ -201,7 +220,7 @@ impl Event<'_, '_> {
     /// Whether this thread is inside a sequence lock, whose readers race on purpose and then check.
     pub fn is_in_sequence_lock(&self) -> bool {
         const WRITING: u64 = 1;
-        let word = self.thread.latest_atomic;
+        let word = self.thread.race.latest_atomic();
         self.is_in_variable(word, runtimes::is_sequence_lock)
             && memory::read_u64(GuestAddr(word)).is_ok_and(|state| state == WRITING)
     }

@@ -73,7 +73,7 @@ impl Class {
         let tag = self as u32;
         match self {
             Self::AtomicMove | Self::Locked | Self::LibraryExchange => Watch::Call { tag },
-            _ => Watch::Inline { tag, mergeable: !self.may_be_atomic() },
+            _ => Watch::Inline { tag, mergeable: !self.may_be_atomic(), deferrable: true },
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What the C library's memory and string functions read and write by contract.
 //!
 //! Invariant: an access is named only if a byte-by-byte implementation would make it, so a comparison or a
-//! search ends with the element that decides it. Nothing here allocates or uses more than SSE2.
+//! search ends with the element that decides it. Only a short `memcmp` counts for all its bytes.
+//! Nothing here allocates or uses more than SSE2.
 //! Gives up: a search that runs into unreadable memory names nothing, and case is folded for ASCII alone,
 //! so in other 8-bit locales a comparison may count as shorter than it is.
 
@@ -11,6 +12,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
+use race::emit::SHORT_RANGE;
 use vm::memory::{self, Fault};
 use vm::{AccessKind, GuestAddr};
 
@@ -94,6 +96,8 @@ impl Contract {
             }
             Self::Memset(_) => call.fill(a, n),
             Self::Bzero => call.fill(a, args[1]),
+            // It may read them all, and looking for the difference would cost more than checking them.
+            Self::Memcmp(_) if unit.bytes(n) <= SHORT_RANGE => call.compare(a, b, n, n),
             Self::Memcmp(_) => {
                 // The first byte that differs lies in the first element that does.
                 let same = memory::common_prefix(a, b, unit.bytes(n), false)?;

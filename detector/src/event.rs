@@ -25,7 +25,7 @@ impl Detector {
         work: impl FnOnce(&mut Event) -> R,
     ) -> R {
         let mut event = Event { detector: self, thread, guest };
-        if event.thread.unacquired.is_some() {
+        if event.thread.race.has_unsure_load() {
             event.finish_acquire();
         }
         if event.thread.in_annotated_barrier {

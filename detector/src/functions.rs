@@ -284,6 +284,6 @@ impl Function {
             TakeCallbacks(_) => (false, false),
             UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),
         };
-        Some(Hook { tag: self.0, opaque, leave })
+        Some(Hook { tag: self.0, opaque, leave, routine: None })
     }
 }

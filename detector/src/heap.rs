@@ -159,7 +159,7 @@ impl Event<'_, '_> {
         let mut outcome = race::Outcome::default();
         if detector.is_threaded() {
             let context = self.context();
-            outcome = detector.races.free(&mut self.thread.race, range.clone(), context);
+            detector.races.free(&mut self.thread.race, range.clone(), context, &mut outcome);
         }
         self.free_objects(range.clone(), access, &mut outcome);
         if !outcome.conflicts.is_empty() {

@@ -11,6 +11,7 @@ mod annotations;
 mod atomics;
 mod callbacks;
 mod calls;
+mod checks;
 mod classify;
 mod contracts;
 mod descriptors;
@@ -43,7 +44,7 @@ pub struct Detector {
     settings: Settings,
     reporter: Reporter,
     races: Races,
-    checks: Option<tool::Checks>,
+    checks: Option<checks::Checks>,
     /// Threads run at once, so an atomic instruction may see a release that came after its event.
     parallel: bool,
     threaded: AtomicBool,

@@ -115,7 +115,8 @@ impl Event<'_, '_> {
         if is_own && is_valid && size <= LARGEST_CHECKED_UNMAPPING {
             let (range, context) = (address..address + size.next_multiple_of(PAGE), self.context());
             self.forget_objects(range.clone());
-            let outcome = races.free(&mut self.thread.race, range.clone(), context);
+            let mut outcome = race::Outcome::default();
+            races.free(&mut self.thread.race, range.clone(), context, &mut outcome);
             // The call may yet fail, and leave the memory in use.
             races.discard(range);
             for conflict in outcome.conflicts.into_iter().filter(|conflict| conflict.earlier != Earlier::Free)

@@ -49,12 +49,8 @@ pub struct Thread {
     /// It is the thread that made this process with `fork`.
     pub(crate) is_forked: bool,
     pub(crate) barrier_round: Option<Arc<Mutex<Round>>>,
-    /// See [`Event::finish_acquire`].
-    pub(crate) unacquired: Option<Access>,
     /// See [`Event::settle_bid`].
     pub(crate) bid: Option<Bid>,
-    /// The address of its latest atomic operation.
-    pub(crate) latest_atomic: u64,
     /// How many pieces of the present OpenMP loop it has taken.
     pieces_taken: u32,
     pub(crate) annotating: Progress,
@@ -187,9 +183,7 @@ impl Detector {
             is_spinning: false,
             is_forked: false,
             barrier_round: None,
-            unacquired: None,
             bid: None,
-            latest_atomic: 0,
             pieces_taken: 0,
             annotating: Progress::default(),
             in_annotated_barrier: false,

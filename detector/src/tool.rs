@@ -7,17 +7,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iced_x86::code_asm::{CodeAssembler, CodeLabel};
 use iced_x86::{IcedError, Instruction};
-use race::emit::{Emitter, Host, Width};
 use reports::{Limit, text_from_bytes};
 use serde::{Deserialize, Serialize};
 use vm::{
-    Access, AccessKind, Call, CodeAddr, Ending, Guest, GuestAddr, Hook, Mapping, NewThread, Operand,
-    Routines, Shortfall, SystemCall, TOOL_WORDS, Tool, Watch, with_spare_descriptors,
+    Access, AccessKind, Call, CodeAddr, Ending, Guest, GuestAddr, Hook, Leftover, Mapping, NewThread,
+    Operand, Routines, Run, Shortfall, SystemCall, TOOL_WORDS, Tool, Watch, with_spare_descriptors,
 };
 use wildmatch::WildMatch;
 
 use crate::access::race_kind;
+use crate::checks::Checks;
 use crate::classify::Class;
+use crate::functions::Function;
 use crate::sync::Key;
 use crate::sync::WordChange;
 use crate::threads::{DESCRIPTOR_SIZE, Thread};
@@ -45,13 +46,6 @@ impl Settings {
             [program.as_os_str(), program.file_name().unwrap_or_default()].map(OsStr::to_string_lossy);
         self.skip_children.iter().any(|glob| names.iter().any(|name| WildMatch::new(glob).matches(name)))
     }
-}
-
-/// The emitted half of the race check.
-pub(crate) struct Checks {
-    emitter: Emitter,
-    /// By kind, then by width.
-    routines: [[CodeAddr; Width::ALL.len()]; 2],
 }
 
 impl Tool for Detector {
@@ -165,24 +159,16 @@ impl Tool for Detector {
 
     #[inline]
     fn words(thread: &Thread) -> [u64; TOOL_WORDS] {
-        thread.race.words()
+        thread.race.words(thread.in_annotated_barrier)
+    }
+
+    #[inline]
+    fn take_words(thread: &mut Thread, words: &[u64; TOOL_WORDS]) {
+        thread.race.catch_up(words);
     }
 
     fn emit_routines(&mut self, routines: &mut Routines) -> Result<(), IcedError> {
-        let words = std::array::from_fn(vm::tool_word);
-        let emitter =
-            self.races.emitter(Host { words, context: routines.stack().0, slow_path: routines.access().0 });
-        let mut table = [[CodeAddr::default(); Width::ALL.len()]; 2];
-        for kind in [race::Kind::Read, race::Kind::Write] {
-            for width in Width::ALL.into_iter().rev() {
-                let any = table[kind as usize][Width::Any as usize].0;
-                table[kind as usize][width as usize] = routines
-                    .add(&format!("check {kind:?} {width:?}"), |asm| {
-                        emitter.routine(asm, kind, width, any)
-                    })?;
-            }
-        }
-        self.checks = Some(Checks { emitter, routines: table });
+        self.checks = Some(Checks::emit(&self.races, self.objects.layout(), routines)?);
         Ok(())
     }
 
@@ -192,13 +178,14 @@ impl Tool for Detector {
 
     fn watch(&self, operand: &Operand) -> Watch {
         let mut modules = lock(&self.modules);
-        match modules.watch(operand) {
+        let watch = match modules.watch(operand) {
             Watch::Call { tag } => {
                 let change = lock(&self.rust_code).word_change(&modules, operand);
                 Watch::Call { tag: tag | change.map_or(0, WordChange::tag) }
             }
             watch => watch,
-        }
+        };
+        self.checks.as_ref().map_or(watch, |checks| checks.refine(watch, operand, self.parallel))
     }
 
     fn emit_check(
@@ -209,8 +196,21 @@ impl Tool for Detector {
         miss: CodeLabel,
     ) -> Result<Option<CodeAddr>, IcedError> {
         let Some(checks) = &self.checks else { return asm.jmp(miss).map(|()| None) };
-        checks.emitter.inline(asm, race_kind(kind), size, miss)?;
-        Ok(Some(checks.routines[race_kind(kind) as usize][Width::of(size) as usize]))
+        checks.inline(asm, race_kind(kind), size, miss).map(Some)
+    }
+
+    fn has_second_check(&self, kind: AccessKind, size: u16) -> bool {
+        self.checks.as_ref().is_some_and(|checks| checks.emitter.has_second_test(race_kind(kind), size))
+    }
+
+    fn emit_second_check(
+        &self,
+        asm: &mut CodeAssembler,
+        _: AccessKind,
+        size: u16,
+        hit: CodeLabel,
+    ) -> Result<(), IcedError> {
+        self.checks.as_ref().map_or(Ok(()), |checks| checks.emitter.second_test(asm, size, hit))
     }
 
     #[inline(always)]
@@ -239,6 +239,11 @@ impl Tool for Detector {
         self.handle(thread, guest, |event| event.settle_bid());
     }
 
+    #[inline]
+    fn sweep(&self, thread: &mut Thread, run: Run, guest: &mut Guest) -> Vec<Leftover> {
+        self.handle(thread, guest, |event| event.sweep(run))
+    }
+
     fn follows_abi(&self, pc: GuestAddr) -> bool {
         lock(&self.modules).has_unwind_information(pc)
     }
@@ -250,7 +255,21 @@ impl Tool for Detector {
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {
-        lock(&self.modules).function_at(pc)?.hook(self.is_threaded())
+        let function = lock(&self.modules).function_at(pc)?;
+        let routine = self.checks.as_ref().and_then(|checks| checks.routine_for(function.meaning()));
+        Some(Hook { routine, ..function.hook(self.is_threaded())? })
+    }
+
+    fn label(&self, tag: u32, is_hook: bool) -> String {
+        if is_hook {
+            Function(tag).name().unwrap_or_default().into()
+        } else {
+            format!("{:?}", Class::from_tag(tag))
+        }
+    }
+
+    fn figures(&self) -> Vec<(&'static str, u64)> {
+        self.races.figures().into()
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::check::{Access, Earlier, Outcome};
-use crate::record::{Context, Kind, Record};
+use crate::record::{Context, Epoch, Kind, Record};
 use crate::{Races, Thread};
 
 /// Invariant: each access is kept until one that is ordered after it, and conflicts with as much, is.
@@ -18,6 +18,23 @@ fn kind_of(record: Record) -> Kind {
     if record.more() { Kind::Write } else { Kind::Read }
 }
 
+impl AtomicHistory {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, kind: Kind, new: Record, is_after: impl Fn(Epoch) -> bool) {
+        let weaker = |record: Record| kind == Kind::Write || kind_of(record) == Kind::Read;
+        let (records, new, mut kept) = (&mut self.records[..], new.with_more(kind == Kind::Write), 0);
+        for index in 0..records.len() {
+            records[kept] = records[index];
+            kept += usize::from(!(weaker(records[index]) && is_after(records[index].epoch())));
+        }
+        match records.get_mut(kept) {
+            Some(free) => *free = new,
+            None => self.records.push(new),
+        }
+        self.records.truncate(kept + 1);
+    }
+}
+
 impl Races {
     #[inline(always)]
     pub fn record_atomic(&self, thread: &Thread, history: &mut AtomicHistory, kind: Kind, context: Context) {
@@ -26,18 +43,7 @@ impl Races {
             history.records.clear();
         }
         if !thread.ignores(kind) {
-            let weaker = |record: Record| kind == Kind::Write || kind_of(record) == Kind::Read;
-            let new = Record::new(thread.epoch, 0, context).with_more(kind == Kind::Write);
-            let (records, mut kept) = (&mut history.records[..], 0);
-            for index in 0..records.len() {
-                records[kept] = records[index];
-                kept += usize::from(!(weaker(records[index]) && thread.knows(records[index].epoch())));
-            }
-            match records.get_mut(kept) {
-                Some(free) => *free = new,
-                None => history.records.push(new),
-            }
-            history.records.truncate(kept + 1);
+            history.add(kind, Record::new(thread.epoch, 0, context), |earlier| thread.knows(earlier));
         }
     }
 

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::mapping::LANES;
+use crate::record::Epoch;
 
 /// By slot, the latest epoch that is ordered before whoever acquires this.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,14 @@ impl Clock {
             self.clear();
         }
         self.entries.resize(self.entries.len().max(groups), [0; LANES]);
+    }
+
+    /// Adds a later epoch of a thread that has released to this before.
+    #[inline]
+    pub(crate) fn raise(&mut self, epoch: Epoch) {
+        if let Some(entry) = self.entries.as_flattened_mut().get_mut(epoch.slot()) {
+            *entry = epoch.0.max(*entry);
+        }
     }
 
     /// Adds what `other` has. Whichever is from before a reset counts as empty.

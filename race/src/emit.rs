@@ -6,6 +6,7 @@
 //! `r11`, `r15` and the flags. A signal may come anywhere, since a handler never runs in between.
 
 mod granule;
+mod leased;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,8 +15,10 @@ use iced_x86::code_asm::*;
 
 use crate::Races;
 use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOT_MASKS};
-use crate::shadow::{CHUNK_BITS, CHUNKS, position};
+use crate::shadow::{CHUNK_BITS, CHUNKS, TO_SECOND, position};
+use crate::thread::{CLOCK, MEMO, MEMO_ENTRIES};
 use granule::Granule;
+pub use leased::Operation;
 
 type Emitted = Result<(), IcedError>;
 
@@ -23,7 +26,11 @@ type Emitted = Result<(), IcedError>;
 #[derive(Clone, Copy)]
 pub struct Host {
     /// Where the running thread's [`crate::Thread::words`] are.
-    pub words: [AsmMemoryOperand; 4],
+    pub words: [AsmMemoryOperand; WORDS],
+    /// A 32-bit count that each routine lowers by one. While it is negative, every access goes to Rust.
+    pub countdown: AsmMemoryOperand,
+    /// A byte that is not zero while every atomic operation has to go to Rust.
+    pub busy: AsmMemoryOperand,
     /// A routine from the access's word in `eax` to its context in `eax`, or zero to leave it to Rust.
     /// It may clobber `rcx`, `rdx` and the flags.
     pub context: u64,
@@ -31,10 +38,11 @@ pub struct Host {
     pub slow_path: u64,
 }
 
+pub const WORDS: usize = 3;
+/// The record of a whole granule in the present epoch, with no context.
 const PATTERN: usize = 0;
 const MEMORY: usize = 1;
-const EPOCH: usize = 2;
-const IGNORED: usize = 3;
+const IGNORED: usize = 2;
 
 /// The routines, each of which serves the accesses of one kind and class of size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,15 +52,26 @@ pub enum Width {
     Four,
     Eight,
     Sixteen,
+    ThirtyTwo,
+    SixtyFour,
     /// The size is in `r15`.
     Any,
 }
 
 impl Width {
-    pub const ALL: [Self; 6] = [Self::One, Self::Two, Self::Four, Self::Eight, Self::Sixteen, Self::Any];
+    pub const ALL: [Self; 8] = [
+        Self::One,
+        Self::Two,
+        Self::Four,
+        Self::Eight,
+        Self::Sixteen,
+        Self::ThirtyTwo,
+        Self::SixtyFour,
+        Self::Any,
+    ];
 
     pub fn of(size: u16) -> Self {
-        if size.is_power_of_two() && size <= 16 { Self::ALL[size.ilog2() as usize] } else { Self::Any }
+        if size.is_power_of_two() && size <= 64 { Self::ALL[size.ilog2() as usize] } else { Self::Any }
     }
 
     fn size(self) -> u32 {
@@ -65,6 +84,7 @@ pub struct Emitter {
     table: i32,
     masks: i32,
     serial: bool,
+    last_clock: u32,
     has_rorx: bool,
 }
 
@@ -76,7 +96,9 @@ const BYTE_TABLES: usize = 3;
 const SLOT_TABLE: usize = 6;
 
 const SAVED: [AsmRegister64; 6] = [rax, rcx, rdx, rbx, rsi, rdi];
-const SAVED_FOR_LOOP: [AsmRegister64; 2] = [rbp, r9];
+const SAVED_FOR_LOOP: [AsmRegister64; 8] = [rbp, r9, rax, rcx, rbx, rsi, rdi, rdx];
+/// The longest range that [`Emitter::ranges`] checks. Rust's loops are quicker, but cost more to reach.
+pub const SHORT_RANGE: u64 = 64;
 
 impl Races {
     pub fn emitter(&self, host: Host) -> Emitter {
@@ -84,9 +106,9 @@ impl Races {
         for (width, low) in (0..BYTE_TABLES).flat_map(|width| (0..MASK_TABLE).map(move |low| (width, low))) {
             let bytes = ((1u64 << (1 << width)) - 1) << (low % 8);
             let fits = bytes <= 0xff;
-            // No record has the pattern's context, so an access that crosses granules never matches.
+            // A record has a context or "more", so an access that crosses granules never matches.
             let compared =
-                if fits { bytes << BYTES_SHIFT } else { u64::MAX << CONTEXT_SHIFT } | u64::from(u32::MAX);
+                if fits { bytes << BYTES_SHIFT } else { u64::MAX << MORE_BIT } | u64::from(u32::MAX);
             masks[width * MASK_TABLE + low].store(compared, Relaxed);
             masks[(BYTE_TABLES + width) * MASK_TABLE + low]
                 .store(if fits { bytes << BYTES_SHIFT } else { 0 }, Relaxed);
@@ -96,7 +118,14 @@ impl Races {
             .zip(SLOT_MASKS)
             .for_each(|(word, mask)| word.store(mask.into(), Relaxed));
         let (table, masks) = (self.shadow.table_address() as i32, masks.as_ptr() as i32);
-        Emitter { host, table, masks, serial: self.serial, has_rorx: is_x86_feature_detected!("bmi2") }
+        Emitter {
+            host,
+            table,
+            masks,
+            serial: self.serial,
+            last_clock: self.limits.clock,
+            has_rorx: is_x86_feature_detected!("bmi2"),
+        }
     }
 }
 
@@ -116,14 +145,7 @@ impl Emitter {
         if size < 8 {
             asm.movzx(r15d, r11b)?;
         }
-        // A wild address reads some other word, or faults. So does a chunk that has no shadow yet.
-        if self.has_rorx {
-            asm.rorx(r10, r11, CHUNK_BITS)?;
-        } else {
-            asm.mov(r10, r11)?;
-            asm.shr(r10, CHUNK_BITS)?;
-        }
-        asm.mov(r10, r10d * 8 + self.table)?;
+        self.guess_chunk(asm)?;
         if size < 8 {
             asm.and(r11, -8)?;
             asm.mov(r10, r10 + r11 * 2 + own)?;
@@ -133,29 +155,105 @@ impl Emitter {
         }
         asm.test(r11b, 7)?;
         asm.jnz(miss)?;
-        if width == Width::Sixteen {
-            asm.mov(r15, r10 + r11 * 2 + (own + 16))?;
+        for cell in 0..i32::from(size / 8) {
+            asm.mov(r15, r10 + r11 * 2 + (cell * 16 + own))?;
             asm.xor(r15, pattern)?;
+            asm.shl(r15, 64 - MORE_BIT)?;
+            asm.jnz(miss)?;
         }
-        asm.mov(r10, r10 + r11 * 2 + own)?;
-        asm.xor(r10, pattern)?;
-        if width == Width::Sixteen {
-            asm.or(r10, r15)?;
+        Ok(())
+    }
+
+    /// Threads that run at once cannot each have their own record of shared data first.
+    pub fn has_second_test(&self, kind: Kind, size: u16) -> bool {
+        !self.serial && kind == Kind::Read && matches!(size, 1 | 2 | 4 | 8)
+    }
+
+    /// After [`Emitter::inline`] has missed, jumps to `hit` if the read is in the cell's second record, or in
+    /// a set of the thread's memo. Otherwise it falls through, with `r11` and `r15` fit for the routine.
+    pub fn second_test(&self, asm: &mut CodeAssembler, size: u16, hit: CodeLabel) -> Emitted {
+        let (miss, own) = (asm.create_label(), position(Kind::Read) as i32 * 8);
+        if size == 8 {
+            asm.test(r11b, 7)?;
+            asm.jnz(miss)?;
         }
-        asm.shl(r10, 64 - MORE_BIT)?;
-        asm.jnz(miss)
+        self.guess_chunk(asm)?;
+        asm.test(byte_ptr(r10 + r11 * 2 + (own + MORE_BIT as i32 / 8)), 1 << (MORE_BIT % 8))?;
+        asm.jz(miss)?;
+        asm.mov(r10, r10 + r11 * 2 + (own + TO_SECOND))?;
+        if size < 8 {
+            asm.mov(r11b, r15b)?;
+        }
+        asm.mov(r15, r10)?;
+        asm.shr(r15, CONTEXT_SHIFT - 4)?;
+        asm.and(r15d, (MEMO_ENTRIES as u32 - 1) * 16)?;
+        asm.add(r15, self.host.words[MEMORY])?;
+        asm.cmp(r10, r15 + MEMO as i32)?;
+        asm.cmove(r10, r15 + (MEMO as i32 + 8))?;
+        asm.xor(r10, self.host.words[PATTERN])?;
+        if size < 8 {
+            asm.movzx(r15d, r11b)?;
+            asm.test(r15 * 8 + self.mask_table(Width::of(size) as usize), r10)?;
+        } else {
+            asm.shl(r10, 64 - MORE_BIT)?;
+        }
+        asm.jz(hit)?;
+        granule::bind(asm, miss)
+    }
+
+    /// Loads `r10` with the table's entry for the address in `r11`. A wild address reads some other word, or
+    /// faults; and so does a use of the entry of a chunk that has no shadow yet.
+    fn guess_chunk(&self, asm: &mut CodeAssembler) -> Emitted {
+        if self.has_rorx {
+            asm.rorx(r10, r11, CHUNK_BITS)?;
+        } else {
+            asm.mov(r10, r11)?;
+            asm.shr(r10, CHUNK_BITS)?;
+        }
+        asm.mov(r10, r10d * 8 + self.table)
+    }
+
+    /// A routine for the entry of a function that accesses `rdx` bytes at each of these addresses. What is
+    /// long, or not plainly race-free, goes whole to Rust.
+    pub fn ranges(&self, asm: &mut CodeAssembler, ranges: &[(AsmRegister64, Kind)]) -> Emitted {
+        let mut rust = asm.create_label();
+        asm.lea(r15, rdx - 1)?;
+        asm.cmp(r15, SHORT_RANGE as i32)?;
+        asm.jae(self.host.slow_path)?;
+        push_all(asm, &SAVED_FOR_LOOP)?;
+        asm.xor(ebp, ebp)?;
+        let mut granules = Vec::new();
+        for &(address, kind) in ranges {
+            let saved = SAVED_FOR_LOOP.iter().rev().position(|&saved| saved == address);
+            asm.mov(r11, rsp + saved.unwrap_or_default() as i32 * 8)?;
+            asm.mov(r15, ptr(rsp))?;
+            granules.push(self.each_granule(asm, kind, rust)?);
+        }
+        pop_all(asm, &SAVED_FOR_LOOP)?;
+        asm.ret()?;
+        granules.iter().try_for_each(|granule| granule.cold(asm))?;
+        asm.set_label(&mut rust)?;
+        pop_all(asm, &SAVED_FOR_LOOP)?;
+        asm.jmp(self.host.slow_path)
     }
 
     /// `any` is the routine of this kind for [`Width::Any`], which the others need and so comes first.
     pub fn routine(&self, asm: &mut CodeAssembler, kind: Kind, width: Width, any: u64) -> Emitted {
+        if width.size() < 8 {
+            asm.mov(r11b, r15b)?;
+        }
+        if width != Width::Any {
+            asm.sub(dword_ptr(self.host.countdown), 1)?;
+            asm.js(self.host.slow_path)?;
+        }
         match width {
             Width::Any => self.looping(asm, kind),
             Width::Eight => {
                 self.whole_granules(asm, kind, 1)?;
                 self.single(asm, kind, width, any)
             }
-            Width::Sixteen => {
-                self.whole_granules(asm, kind, 2)?;
+            Width::Sixteen | Width::ThirtyTwo | Width::SixtyFour => {
+                self.whole_granules(asm, kind, width.size() as i32 / 8)?;
                 asm.mov(r15d, width.size())?;
                 asm.jmp(any)
             }
@@ -167,16 +265,21 @@ impl Emitter {
     fn find_cell(&self, asm: &mut CodeAssembler, kind: Kind, rust: CodeLabel) -> Emitted {
         asm.test(byte_ptr(self.host.words[IGNORED]), 1 << kind as u32)?;
         asm.jnz(rust)?;
+        self.find_chunk(asm, r15, rust)?;
+        asm.mov(rax, r11)?;
+        asm.and(rax, -8)?;
+        asm.lea(r15, r15 + rax * 2)
+    }
+
+    /// Loads the table's entry for the address in `r11`. Clobbers `rax`.
+    fn find_chunk(&self, asm: &mut CodeAssembler, entry: AsmRegister64, rust: CodeLabel) -> Emitted {
         asm.mov(rax, r11)?;
         asm.shr(rax, CHUNK_BITS)?;
         asm.cmp(rax, CHUNKS as i32)?;
         asm.jae(rust)?;
-        asm.mov(r15, rax * 8 + self.table)?;
-        asm.test(r15, r15)?;
-        asm.jz(rust)?;
-        asm.mov(rax, r11)?;
-        asm.and(rax, -8)?;
-        asm.lea(r15, r15 + rax * 2)
+        asm.mov(entry, rax * 8 + self.table)?;
+        asm.test(entry, entry)?;
+        asm.jz(rust)
     }
 
     /// The commonest case, with the fewest registers: an aligned access replaces records that are alone
@@ -188,9 +291,10 @@ impl Emitter {
         asm.jnz(general)?;
         push_all(asm, saved)?;
         if count > 1 {
-            asm.lea(eax, r11 + 8)?;
-            asm.test(eax, (1 << CHUNK_BITS) - 1)?;
-            asm.jz(restore)?;
+            asm.lea(eax, r11 + (count - 1) * 8)?;
+            asm.xor(eax, r11d)?;
+            asm.test(eax, 1 << CHUNK_BITS)?;
+            asm.jnz(restore)?;
         }
         self.find_cell(asm, kind, restore)?;
         asm.mov(rcx, self.host.words[MEMORY])?;
@@ -201,8 +305,7 @@ impl Emitter {
             self.unless_ordered(asm, edx, restore)?;
         }
         self.context(asm, saved.len(), restore)?;
-        asm.mov(rdx, 0xffu64 << BYTES_SHIFT)?;
-        asm.or(rax, rdx)?;
+        asm.or(rax, self.host.words[PATTERN])?;
         for cell in 0..count {
             asm.mov(r15 + (cell * 16 + position(kind) as i32 * 8), rax)?;
         }
@@ -219,17 +322,16 @@ impl Emitter {
         asm.and(eax, 1)?;
         asm.mov(eax, rax * 8 + self.mask_table(SLOT_TABLE))?;
         asm.and(eax, epoch)?;
-        asm.cmp(epoch, rcx + rax * 2)?;
+        asm.cmp(epoch, rcx + rax * 2 + CLOCK as i32)?;
         asm.ja(otherwise)
     }
 
-    /// Puts this access's record, without its bytes, in `rax`. Clobbers `rcx` and `rdx`.
+    /// Puts this access's context, in its place in a record, in `rax`. Clobbers `rcx` and `rdx`.
     fn context(&self, asm: &mut CodeAssembler, pushed: usize, unknown: CodeLabel) -> Emitted {
         asm.mov(eax, rsp + (pushed as i32 + 1) * 8)?;
         asm.call(self.host.context)?;
         asm.shl(rax, CONTEXT_SHIFT)?;
-        asm.jz(unknown)?;
-        asm.or(rax, self.host.words[EPOCH])
+        asm.jz(unknown)
     }
 
     fn single(&self, asm: &mut CodeAssembler, kind: Kind, width: Width, any: u64) -> Emitted {
@@ -238,7 +340,6 @@ impl Emitter {
             asm.test(r11b, 7)?;
             asm.jnz(crosses)?;
         } else {
-            asm.mov(r11b, r15b)?;
             asm.mov(r15, r15 * 8 + self.mask_table(BYTE_TABLES + width as usize))?;
             asm.test(r15, r15)?;
             asm.jz(crosses)?;
@@ -264,12 +365,28 @@ impl Emitter {
         asm.jmp(any)
     }
 
-    /// `r9` counts the bytes from the present granule's start to the access's end, and `rbp` keeps the
-    /// new record once it is known.
     fn looping(&self, asm: &mut CodeAssembler, kind: Kind) -> Emitted {
-        let [mut again, mut whole, mut done, mut rust] = std::array::from_fn(|_| asm.create_label());
-        let saved = [&SAVED[..], &SAVED_FOR_LOOP].concat();
-        push_all(asm, &saved)?;
+        let mut rust = asm.create_label();
+        push_all(asm, &SAVED_FOR_LOOP)?;
+        asm.xor(ebp, ebp)?;
+        let granule = self.each_granule(asm, kind, rust)?;
+        pop_all(asm, &SAVED_FOR_LOOP)?;
+        asm.ret()?;
+        granule.cold(asm)?;
+        asm.set_label(&mut rust)?;
+        pop_all(asm, &SAVED_FOR_LOOP)?;
+        asm.jmp(self.host.slow_path)
+    }
+
+    /// Checks `r15` bytes at `r11`, and returns what still needs its cold part emitted. `r9` counts the bytes
+    /// from the present granule's start to the end, and `rbp` is zero or else keeps the new record.
+    fn each_granule(
+        &self,
+        asm: &mut CodeAssembler,
+        kind: Kind,
+        rust: CodeLabel,
+    ) -> Result<Granule<'_>, IcedError> {
+        let [mut again, mut whole, mut done] = std::array::from_fn(|_| asm.create_label());
         asm.lea(rax, r11 + r15 - 1)?;
         asm.xor(rax, r11)?;
         asm.shr(rax, CHUNK_BITS)?;
@@ -279,7 +396,6 @@ impl Emitter {
         asm.lea(r9, r15 + rcx)?;
         asm.mov(ebx, 0xff)?;
         asm.shl(bl, cl)?;
-        asm.xor(ebp, ebp)?;
         self.find_cell(asm, kind, rust)?;
 
         asm.set_label(&mut again)?;
@@ -291,19 +407,14 @@ impl Emitter {
         asm.and(ebx, eax)?;
         asm.set_label(&mut whole)?;
         asm.shl(rbx, BYTES_SHIFT)?;
-        let granule = Granule::new(asm, self, kind, Width::Any, saved.len(), [done, rust]);
+        let granule = Granule::new(asm, self, kind, Width::Any, SAVED_FOR_LOOP.len(), [done, rust]);
         granule.hot(asm)?;
         asm.set_label(&mut done)?;
         asm.mov(ebx, 0xff)?;
         asm.add(r15, 16)?;
         asm.sub(r9, 8)?;
         asm.jg(again)?;
-        pop_all(asm, &saved)?;
-        asm.ret()?;
-        granule.cold(asm)?;
-        asm.set_label(&mut rust)?;
-        pop_all(asm, &saved)?;
-        asm.jmp(self.host.slow_path)
+        Ok(granule)
     }
 }
 

@@ -13,7 +13,9 @@ mod atomic;
 mod check;
 mod clock;
 pub mod emit;
+mod lease;
 mod mapping;
+mod marks;
 mod objects;
 mod ranges;
 mod record;
@@ -21,6 +23,8 @@ mod sets;
 mod shadow;
 mod slots;
 mod thread;
+mod update;
+mod walk;
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,9 +32,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use atomic::AtomicHistory;
-pub use check::{Access, Conflict, Earlier, Outcome};
+pub use check::{Access, Conflict, Earlier, Outcome, Run};
 pub use clock::Clock;
-pub use objects::Objects;
+pub use lease::{Leasable, Lease};
+pub use objects::{Layout, Objects};
 pub use record::{Context, Epoch, Kind};
 pub use slots::{Losses, Moment};
 pub use thread::Thread;
@@ -116,6 +121,16 @@ impl Races {
     pub fn take_losses(&self) -> Losses {
         let unshadowed = self.shadow.take_failures();
         Losses { unshadowed, ..std::mem::take(&mut lock(&self.slots).losses) }
+    }
+
+    /// For a profile of the detector itself.
+    pub fn figures(&self) -> [(&'static str, u64); 4] {
+        [
+            ("bytes of shadow memory in use", self.shadow.resident_bytes()),
+            ("bytes of sets in use", self.sets.bytes()),
+            ("collections of sets, and resets", self.set_generation.load(Relaxed).into()),
+            ("entries in a vector clock", lock(&self.slots).width() as u64),
+        ]
     }
 
     /// A word for each 16 bytes of memory, zero at first, which is the caller's to use.

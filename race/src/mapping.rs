@@ -2,7 +2,8 @@
 
 use std::arch::asm;
 use std::arch::x86_64::{
-    __m128i, _mm_and_si128, _mm_cmpeq_epi32, _mm_loadu_si128, _mm_set_epi32, _mm_set1_epi32, _mm_storeu_si128,
+    __m128i, _mm_and_si128, _mm_cmpeq_epi32, _mm_loadu_si128, _mm_movemask_epi8, _mm_set_epi32,
+    _mm_set1_epi32, _mm_storeu_si128,
 };
 use std::io;
 use std::marker::PhantomData;
@@ -193,6 +194,11 @@ impl<T> Slab<T> {
         (index < self.len.load(Acquire)).then(|| unsafe { &*(self.mapping.start as *const T).add(index) })
     }
 
+    /// Where the first item is.
+    pub fn address(&self) -> u64 {
+        self.mapping.address()
+    }
+
     /// Returns the item's index, unless the list is full.
     pub fn push(&self, item: T) -> Option<usize> {
         let _growing = lock(&self.growing);
@@ -218,9 +224,10 @@ impl<T> Drop for Slab<T> {
 /// Clocks are joined this many entries at a time.
 pub(crate) const LANES: usize = 4;
 
-/// Raises each entry of a thread's own clock, which only it writes, to the one in `from`.
+/// Raises each entry of a thread's own clock, which only it writes, to the one in `from`. Returns whether
+/// any was lower.
 #[inline]
-pub(crate) fn raise_own(own: &[AtomicU32], from: &[[u32; LANES]]) {
+pub(crate) fn raise_own(own: &[AtomicU32], from: &[[u32; LANES]]) -> bool {
     assert!(own.len() >= from.len() * LANES);
     // SAFETY: both are long enough, and a vector store changes each aligned entry whole.
     unsafe { raise(own.as_ptr().cast_mut().cast(), from.as_ptr().cast(), from.len()) }
@@ -243,19 +250,22 @@ pub(crate) fn raise_entry(own: &[AtomicU32], index: usize, value: u32) {
 pub(crate) fn raise_to(clock: &mut [[u32; LANES]], from: &[AtomicU32]) {
     assert!(from.len() >= clock.len() * LANES);
     // SAFETY: both are long enough, and a vector load reads each aligned entry whole.
-    unsafe { raise(clock.as_mut_ptr().cast(), from.as_ptr().cast(), clock.len()) }
+    unsafe { raise(clock.as_mut_ptr().cast(), from.as_ptr().cast(), clock.len()) };
 }
 
 /// # Safety
 /// Both must have `count` vectors. The engine does not start without SSE 4.2.
 #[inline(always)]
-unsafe fn raise(to: *mut __m128i, from: *const __m128i, count: usize) {
-    for index in 0..count {
-        // SAFETY: the caller's promise. The intrinsic could not be inlined into code built for SSE2.
-        unsafe {
-            let (mut own, other) = (_mm_loadu_si128(to.add(index)), _mm_loadu_si128(from.add(index)));
-            asm!("pmaxud {}, {}", inout(xmm_reg) own, in(xmm_reg) other, options(pure, nomem, nostack));
-            _mm_storeu_si128(to.add(index), own);
+unsafe fn raise(to: *mut __m128i, from: *const __m128i, count: usize) -> bool {
+    // SAFETY: the caller's promise. The intrinsic could not be inlined into code built for SSE2.
+    unsafe {
+        let mut same = _mm_set1_epi32(-1);
+        for index in 0..count {
+            let (own, mut most) = (_mm_loadu_si128(to.add(index)), _mm_loadu_si128(from.add(index)));
+            asm!("pmaxud {}, {}", inout(xmm_reg) most, in(xmm_reg) own, options(pure, nomem, nostack));
+            _mm_storeu_si128(to.add(index), most);
+            same = _mm_and_si128(same, _mm_cmpeq_epi32(own, most));
         }
+        _mm_movemask_epi8(same) != 0xffff
     }
 }

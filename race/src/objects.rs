@@ -4,13 +4,17 @@
 //! overtakes can miss, and is then made again under the lock.
 
 use std::io;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::Races;
+use spin::mutex::SpinMutexGuard;
+
+use crate::lease::{Leasable, Lease};
 use crate::mapping::Slab;
 use crate::shadow::{HAS_OBJECTS, SPAN};
+use crate::{Access, Races, Thread};
 
 const MOST_OBJECTS: usize = 1 << 29;
 /// A granule has at most one object for each of its bytes.
@@ -19,13 +23,34 @@ const LONGEST_CHAIN: usize = 8;
 /// Held for a few instructions, so unlocking should cost no atomic instruction of its own.
 type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
-/// A search reads the first two fields, which so share a cache line.
+/// A search and a leased operation read the first three fields, which so share a cache line.
 #[repr(C, align(64))]
 struct Entry<T> {
     address: AtomicU64,
     /// The next object of the same granule, or zero.
     next: AtomicU32,
+    lease: Lease,
     value: BriefLock<Option<T>>,
+}
+
+impl<T: Leasable> Entry<T> {
+    #[inline(always)]
+    fn lock(&self, races: &Races) -> SpinMutexGuard<'_, Option<T>> {
+        let mut value = self.value.lock();
+        self.lease.take_back(races.serial, &mut value);
+        value
+    }
+}
+
+/// Where emitted code finds an entry's parts.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Of the entry that would have the number zero.
+    pub(crate) base: u64,
+    pub(crate) size: i32,
+    pub(crate) address: i32,
+    pub(crate) next: i32,
+    pub(crate) lease: i32,
 }
 
 pub struct Objects<T> {
@@ -35,9 +60,28 @@ pub struct Objects<T> {
     freed: BriefLock<Vec<u32>>,
 }
 
-impl<T> Objects<T> {
+impl<T: Leasable> Objects<T> {
     pub fn new() -> io::Result<Self> {
         Ok(Self { entries: Slab::new(MOST_OBJECTS)?, freed: BriefLock::new(Vec::new()) })
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout {
+            base: self.entries.address() - size_of::<Entry<T>>() as u64,
+            size: size_of::<Entry<T>>() as i32,
+            address: offset_of!(Entry<T>, address) as i32,
+            next: offset_of!(Entry<T>, next) as i32,
+            lease: offset_of!(Entry<T>, lease) as i32,
+        }
+    }
+
+    /// The thread's latest atomic load, if another thread may have released to it since its event.
+    #[inline]
+    pub fn take_unsure_load(&self, thread: &Thread) -> Option<Access> {
+        let (load, lease) = thread.take_unsure_load();
+        let entry =
+            self.entries.get(lease.wrapping_sub(self.entries.address()) as usize / size_of::<Entry<T>>());
+        (!entry.is_some_and(|entry| entry.lease.is_held_by(thread))).then_some(load)
     }
 
     #[inline(always)]
@@ -56,14 +100,29 @@ impl<T> Objects<T> {
     /// object at that address.
     #[inline(always)]
     pub fn with<R>(&self, races: &Races, address: u64, work: impl FnOnce(&mut Option<T>) -> R) -> Option<R> {
+        self.with_lease(
+            races,
+            address,
+            #[inline(always)]
+            |value, _| work(value),
+        )
+    }
+
+    #[inline(always)]
+    pub fn with_lease<R>(
+        &self,
+        races: &Races,
+        address: u64,
+        work: impl FnOnce(&mut Option<T>, &Lease) -> R,
+    ) -> Option<R> {
         let chunk = races.shadow.chunk(address)?;
         let at_address = |entry: &&Entry<T>| entry.address.load(Relaxed) == address;
         let mut found = self.chain(chunk.objects(address)).find(at_address);
         loop {
             let entry = found.take().or_else(|| self.find_or_add(races, address))?;
-            let mut value = entry.value.lock();
+            let mut value = entry.lock(races);
             if at_address(&entry) {
-                return Some(work(&mut value));
+                return Some(work(&mut value, &entry.lease));
             }
         }
     }
@@ -73,8 +132,12 @@ impl<T> Objects<T> {
         let chunk = races.shadow.chunk(address)?;
         let (mut freed, head) = (self.freed.lock(), chunk.objects(address));
         self.chain(head).find(|entry| entry.address.load(Relaxed) == address).or_else(|| {
-            let blank =
-                || Entry { address: AtomicU64::new(0), next: AtomicU32::new(0), value: BriefLock::new(None) };
+            let blank = || Entry {
+                address: AtomicU64::new(0),
+                next: AtomicU32::new(0),
+                lease: Lease::default(),
+                value: BriefLock::new(None),
+            };
             let number = freed.pop().or_else(|| Some(self.entries.push(blank())? as u32 + 1))?;
             let entry = self.entry(number)?;
             entry.address.store(address, Relaxed);
@@ -92,7 +155,7 @@ impl<T> Objects<T> {
             for granule in chunk.flagged(piece, HAS_OBJECTS).flat_map(granules) {
                 for entry in self.chain(chunk.objects(granule)) {
                     if range.contains(&entry.address.load(Relaxed))
-                        && let Some(value) = &mut *entry.value.lock()
+                        && let Some(value) = &mut *entry.lock(races)
                     {
                         visit(entry.address.load(Relaxed), value);
                     }
@@ -111,7 +174,7 @@ impl<T> Objects<T> {
                 }
                 for head in granules(part).map(|granule| chunk.objects(granule)) {
                     while head.load(Relaxed) != 0
-                        && let Some((address, value)) = self.unlink(head, &range)
+                        && let Some((address, value)) = self.unlink(races, head, &range)
                     {
                         value.into_iter().for_each(|value| removed(address, value));
                     }
@@ -121,13 +184,13 @@ impl<T> Objects<T> {
     }
 
     #[inline(never)]
-    fn unlink(&self, head: &AtomicU32, range: &Range<u64>) -> Option<(u64, Option<T>)> {
+    fn unlink(&self, races: &Races, head: &AtomicU32, range: &Range<u64>) -> Option<(u64, Option<T>)> {
         let (mut freed, mut link) = (self.freed.lock(), head);
         loop {
             let number = link.load(Relaxed);
             let entry = self.entry(number)?;
             if range.contains(&entry.address.load(Relaxed)) {
-                let mut value = entry.value.lock();
+                let mut value = entry.lock(races);
                 link.store(entry.next.load(Relaxed), Release);
                 freed.push(number);
                 return Some((entry.address.swap(u64::MAX, Relaxed), value.take()));

@@ -31,6 +31,8 @@ impl Context {
 const CLOCK_SHIFTS: [u32; 2] = [6, 14];
 /// By an epoch's lowest bit, its bits that hold twice its slot.
 pub(crate) const SLOT_MASKS: [u32; 2] = [(1 << CLOCK_SHIFTS[0]) - 2, (1 << CLOCK_SHIFTS[1]) - 2];
+/// What a tick adds to an epoch of one of the first slots.
+pub(crate) const SHORT_TICK: u32 = 1 << CLOCK_SHIFTS[0];
 const FIRST_SLOTS: usize = 1 << (CLOCK_SHIFTS[0] - 1);
 pub(crate) const SLOTS: usize = 1 << (CLOCK_SHIFTS[1] - 1);
 /// A special record has its tag here, and only zeros below.
@@ -55,6 +57,11 @@ impl Epoch {
     #[inline(always)]
     fn form(self) -> usize {
         self.0 as usize & 1
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_short(self) -> bool {
+        self.form() == 0
     }
 
     #[inline(always)]
@@ -166,6 +173,17 @@ impl Record {
     #[inline]
     pub fn without(self, bytes: u8) -> Self {
         Self(self.0 & !(u64::from(bytes) << BYTES_SHIFT))
+    }
+
+    /// Whether two records have the same epoch and the same "more".
+    #[inline(always)]
+    pub fn is_timed_like(self, other: Self) -> bool {
+        (self.0 ^ other.0) & (1 << MORE_BIT | u64::from(u32::MAX)) == 0
+    }
+
+    #[inline(always)]
+    pub fn has_epoch_and_bytes_of(self, other: Self) -> bool {
+        (self.0 ^ other.0) << (64 - MORE_BIT) == 0
     }
 
     /// Whether an access of `bytes` in `epoch` would add nothing.

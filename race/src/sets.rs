@@ -10,15 +10,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::mapping::Mapping;
 use crate::record::{Kind, Record, Special};
 use crate::shadow::Shadow;
+use crate::update::Records;
 
 /// The words in each of the two spaces that collection copies between.
 const SPACE: u64 = 1 << 31;
-const RECENT: usize = 1 << 12;
+const RECENT: usize = 1 << 11;
 /// A space this small keeps its pages between uses.
 const KEPT: u64 = 1 << 19;
 
 pub(crate) struct Sets {
-    /// A set is its length and then its records, in order. After the spaces: recent handles, by hash.
+    /// A set is its length and then its records, in order. After the spaces: recent hashes and handles.
     memory: Mapping,
     next: AtomicU64,
     /// Collect when `next` gets here.
@@ -29,7 +30,7 @@ pub(crate) struct Sets {
 
 impl Sets {
     pub fn new(least_words: u64) -> io::Result<Self> {
-        let memory = Mapping::new((2 * SPACE as usize + RECENT) * 8)?;
+        let memory = Mapping::new((2 * SPACE as usize + 2 * RECENT) * 8)?;
         let threshold = AtomicU64::new(least_words);
         Ok(Self {
             memory,
@@ -45,7 +46,12 @@ impl Sets {
         self.wants_collection.load(Relaxed)
     }
 
-    fn recent(&self) -> &[AtomicU64] {
+    pub fn bytes(&self) -> u64 {
+        self.next.load(Relaxed) % SPACE * 8
+    }
+
+    #[inline]
+    fn recent(&self) -> &[[AtomicU64; 2]] {
         self.memory.slice(2 * SPACE as usize * 8, RECENT)
     }
 
@@ -59,23 +65,38 @@ impl Sets {
         set.unwrap_or_default().iter().map(|word| Record(word.load(Relaxed)))
     }
 
-    /// The handle of a set of these records, which are in order, that other cells may have too.
-    pub fn intern(&self, records: impl ExactSizeIterator<Item = Record> + Clone) -> Record {
-        let mix =
-            |hash: u64, record: Record| (hash.rotate_left(23) ^ record.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let recent = &self.recent()[(records.clone().fold(0, mix) >> (64 - RECENT.ilog2())) as usize];
-        let candidate = Record(recent.load(Acquire));
-        if candidate.is(Special::Set) && self.records(candidate).eq(records.clone()) {
-            return candidate;
+    #[inline(always)]
+    pub fn copy(&self, handle: Record, to: &mut Records) {
+        let records = self.records(handle);
+        if records.len() <= to.inline_size() {
+            *to = Records::from_buf_and_len(Default::default(), records.len());
+            to.iter_mut().zip(records).for_each(|(place, record)| *place = record);
+        } else {
+            *to = records.collect::<Vec<_>>().into();
         }
-        let handle = self.add(records);
+    }
+
+    /// The handle of a set of these records, which are in order, that other cells may have too.
+    #[inline]
+    pub fn intern(&self, records: &[Record]) -> Record {
+        let sum = records.iter().fold(0, |sum: u64, record| sum.rotate_left(11).wrapping_add(record.0));
+        let hash = (sum ^ sum >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let [recent_hash, recent] = &self.recent()[(hash >> (64 - RECENT.ilog2())) as usize];
+        // The hash spares a look at a set that has long left the processor's caches.
+        if recent_hash.load(Relaxed) == hash {
+            let candidate = Record(recent.load(Acquire));
+            if candidate.is(Special::Set) && self.records(candidate).eq(records.iter().copied()) {
+                return candidate;
+            }
+        }
+        let handle = self.add(records.iter().copied());
         recent.store(handle.0, Release);
+        recent_hash.store(hash, Relaxed);
         handle
     }
 
-    /// The handle of a new set of these records, which are in order.
     #[inline]
-    pub fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
+    fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
         let len = records.len();
         let offset = self.next.fetch_add(len as u64 + 1, Relaxed);
         if offset > self.threshold.load(Relaxed) {
@@ -124,7 +145,7 @@ impl Sets {
         if moved.bytes() != 0 {
             return moved;
         }
-        let moved = self.intern(self.records(handle));
+        let moved = self.add(self.records(handle));
         header.store(moved.0, Relaxed);
         moved
     }
@@ -139,6 +160,6 @@ impl Sets {
 
     fn begin_at(&self, offset: u64) {
         self.next.store(offset, Relaxed);
-        self.recent().iter().for_each(|recent| recent.store(0, Relaxed));
+        self.recent().iter().for_each(|[_, recent]| recent.store(0, Relaxed));
     }
 }

@@ -35,6 +35,9 @@ const END: usize = FLAGS + CHUNK / SPAN as usize;
 /// From a first record to its second.
 pub(crate) const TO_SECOND: i32 = (SECOND as i64 - FIRST as i64) as i32;
 
+/// From a chunk's first cell to the heads of its chains of objects, in heads.
+pub(crate) const TO_OBJECTS: i32 = ((OBJECTS - FIRST) / 4) as i32;
+
 const HAS_SETS: u8 = 1;
 pub(crate) const HAS_OBJECTS: u8 = 2;
 
@@ -62,6 +65,12 @@ impl Cell<'_> {
         self.first[position(kind)].store(record.0, Release);
     }
 
+    /// Whether the cell has exactly these records of a kind.
+    #[inline(always)]
+    pub fn has(&self, kind: Kind, [first, second]: [Record; 2]) -> bool {
+        self.first(kind) == first && (!first.more() || self.second_word(kind).load(Acquire) == second.0)
+    }
+
     #[inline(always)]
     fn second_word(&self, kind: Kind) -> &AtomicU64 {
         &self.chunk.planes.slice::<AtomicU64>(SECOND + offset(self.granule) * 2, 2)[position(kind)]
@@ -86,6 +95,53 @@ impl Cell<'_> {
     }
 }
 
+/// Cells of one chunk, a fixed number apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Cells<'a> {
+    chunk: Chunk<'a>,
+    all: &'a [[AtomicU64; 2]],
+    start: u64,
+    index: usize,
+    step: usize,
+}
+
+impl<'a> Cells<'a> {
+    #[inline(always)]
+    pub fn every(self, step: u64) -> Self {
+        Self { step: step as usize, ..self }
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Cell<'a>> {
+        Some(Cell {
+            chunk: self.chunk,
+            first: self.all.get(self.index)?,
+            granule: self.start + self.index as u64 * 8,
+        })
+    }
+
+    /// Moves on while `visit` accepts each cell.
+    #[inline(always)]
+    pub fn pass(&mut self, mut visit: impl FnMut(Cell<'a>) -> bool) {
+        let mut rest = *self;
+        while rest.peek().is_some_and(&mut visit) {
+            rest.index += rest.step;
+        }
+        self.index = rest.index;
+    }
+}
+
+impl<'a> Iterator for Cells<'a> {
+    type Item = Cell<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Cell<'a>> {
+        let cell = self.peek()?;
+        self.index += self.step;
+        Some(cell)
+    }
+}
+
 #[inline]
 fn offset(address: u64) -> usize {
     address as usize % CHUNK
@@ -106,14 +162,10 @@ impl<'a> Chunk<'a> {
 
     /// The cells of the granules that `range`, which is in this chunk, overlaps.
     #[inline(always)]
-    pub fn cells(self, range: Range<u64>) -> impl Iterator<Item = Cell<'a>> {
+    pub fn cells(self, range: Range<u64>) -> Cells<'a> {
         let start = range.start & !7;
-        let cells = self.planes.slice(FIRST + offset(start) * 2, (range.end - start).div_ceil(8) as usize);
-        cells.iter().enumerate().map(move |(index, first)| Cell {
-            chunk: self,
-            first,
-            granule: start + index as u64 * 8,
-        })
+        let all = self.planes.slice(FIRST + offset(start) * 2, (range.end - start).div_ceil(8) as usize);
+        Cells { chunk: self, all, start, index: 0, step: 1 }
     }
 
     #[inline(always)]
@@ -232,6 +284,12 @@ impl Shadow {
         self.existing_chunk(address)
     }
 
+    /// `None` if the range is not all in one.
+    #[inline(always)]
+    pub fn chunk_of(&self, range: Range<u64>) -> Option<Chunk<'_>> {
+        self.chunk(range.start).filter(|_| range.start >> CHUNK_BITS == (range.end - 1) >> CHUNK_BITS)
+    }
+
     #[cold]
     fn reserve(&self, index: usize) {
         if let Some(planes) = self.chunks.get_or_add(index, MOST_CHUNKS) {
@@ -274,6 +332,14 @@ impl Shadow {
     #[inline(always)]
     pub fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (Chunk<'_>, Range<u64>)> {
         pieces(range).filter_map(|piece| Some((self.chunk(piece.start)?, piece)))
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let mut bytes = 0;
+        for planes in self.chunks.indexes().into_iter().filter_map(|index| self.chunks.get(index)) {
+            planes.residence(0..END, |run, resident| bytes += if resident { run.len() as u64 } else { 0 });
+        }
+        bytes
     }
 
     pub fn clear_records(&self) {

@@ -6,15 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::clock::Clock;
-use crate::mapping::{LANES, Mapping, raise_entry, raise_own, raise_to};
-use crate::record::{Context, Epoch, Kind, Record, SLOTS};
+use crate::emit::WORDS;
+use crate::lease::Note;
+use crate::mapping::{LANES, Mapping, PAGE, raise_entry, raise_own, raise_to};
+use crate::record::{Context, Epoch, Kind, Record, SHORT_TICK, SLOTS};
 use crate::slots::{BLIND, Knowledge, Moment};
+use crate::update::Transition;
 use crate::{Races, lock};
 
-pub(crate) const MEMO: usize = SLOTS * 4;
+/// From the start of a thread's memory to its clock. The notes on its atomic operations come first.
+pub(crate) const CLOCK: usize = 64;
+pub(crate) const MEMO: usize = (CLOCK + SLOTS * 4).next_multiple_of(PAGE);
 pub(crate) const MEMO_ENTRIES: usize = 1024;
 
-/// What a thread's emitted code reads: its clock, then a memo of the sets that it is in.
+/// What a thread's emitted code reads: its [`Note`]s, its clock, then a memo of the sets that it is in.
 pub(crate) struct Memory {
     mapping: Mapping,
     /// Another thread has taken the present epoch as finished.
@@ -25,7 +30,12 @@ pub(crate) struct Memory {
 impl Memory {
     #[inline]
     fn clock(&self) -> &[AtomicU32] {
-        self.mapping.slice(0, SLOTS)
+        self.mapping.slice(CLOCK, SLOTS)
+    }
+
+    #[inline(always)]
+    pub fn note(&self, note: Note) -> &AtomicU64 {
+        &self.mapping.slice(note as usize * 8, 1)[0]
     }
 
     #[inline(always)]
@@ -39,24 +49,17 @@ impl Memory {
     }
 }
 
-/// One remembered update of a cell's records that made a set.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Transition {
-    pub from: [Record; 2],
-    pub by: Record,
-    pub to: [Record; 2],
-}
-
 pub struct Thread {
     pub(crate) memory: Arc<Memory>,
     pub(crate) epoch: Epoch,
     /// How many groups of entries of the clock may be other than zero.
     groups: usize,
     now: Moment,
-    generation: u32,
+    pub(crate) generation: u32,
     /// How many regions that ignore reads, and writes, the thread is in.
     ignoring: [u32; 2],
-    is_blind: bool,
+    /// A bit for each kind of access that is not checked.
+    ignored: u64,
     pub(crate) transitions: Vec<Transition>,
 }
 
@@ -80,26 +83,55 @@ impl Thread {
     pub fn ignore(&mut self, kind: Kind, begin: bool) {
         let depth = &mut self.ignoring[kind as usize];
         *depth = if begin { depth.saturating_add(1) } else { depth.saturating_sub(1) };
+        self.note_ignoring();
     }
 
     #[inline]
     pub fn ignores(&self, kind: Kind) -> bool {
-        self.ignoring[kind as usize] != 0 || self.is_blind
+        self.ignored >> kind as u32 & 1 != 0
     }
 
     /// What emitted code needs of this thread: see [`crate::emit::Host::words`].
+    /// With `wants_atomics`, it leaves every atomic operation to Rust.
     #[inline]
-    pub fn words(&self) -> [u64; 4] {
-        let ignored = u64::from(self.ignores(Kind::Read)) | u64::from(self.ignores(Kind::Write)) << 1;
-        let pattern = Record::new(self.epoch, 0xff, Context(Context::LIMIT));
-        [pattern.0, self.memory.mapping.address(), self.epoch.0.into(), ignored]
+    pub fn words(&self, wants_atomics: bool) -> [u64; WORDS] {
+        let ignored = self.ignored | u64::from(wants_atomics) << 2;
+        [Record::new(self.epoch, 0xff, Context(0)).0, self.memory.mapping.address(), ignored]
+    }
+
+    /// Takes the words back from emitted code, which may have started new epochs.
+    #[inline(always)]
+    pub fn catch_up(&mut self, words: &[u64]) {
+        let epoch = Record(words[0]).epoch();
+        self.now.time += u64::from((epoch.0 - self.epoch.0) / SHORT_TICK);
+        self.epoch = epoch;
+    }
+
+    /// Whether another thread has taken the present epoch as finished.
+    pub fn is_overtaken(&self) -> bool {
+        self.memory.must_tick.load(Relaxed)
+    }
+
+    /// Whether acquiring `clock` would add nothing.
+    #[inline]
+    pub fn knows_all(&self, clock: &Clock) -> bool {
+        let mut entries = clock.entries.as_flattened().iter().zip(self.memory.clock());
+        entries.all(|(&entry, own)| entry <= own.load(Relaxed))
+    }
+
+    fn note_ignoring(&mut self) {
+        let is_blind = self.epoch.slot() == BLIND;
+        let bit = |kind: Kind| u64::from(self.ignoring[kind as usize] != 0 || is_blind) << kind as u32;
+        self.ignored = bit(Kind::Read) | bit(Kind::Write);
     }
 
     #[inline(always)]
     pub fn acquire(&mut self, clock: &Clock) {
         if clock.generation == self.generation {
             self.groups = self.groups.max(clock.entries.len());
-            raise_own(self.memory.clock(), &clock.entries);
+            if raise_own(self.memory.clock(), &clock.entries) {
+                self.learnt();
+            }
         }
     }
 
@@ -118,11 +150,12 @@ impl Thread {
         Arc::new(clock)
     }
 
-    #[inline(always)]
+    /// Starts in a new slot.
     fn enter(&mut self, epoch: Epoch) {
         self.epoch = epoch;
-        self.is_blind = epoch.slot() == BLIND;
-        if !self.is_blind {
+        self.note_ignoring();
+        self.begin_leases();
+        if epoch.slot() != BLIND {
             self.groups = self.groups.max(epoch.slot() / LANES + 1);
             raise_entry(self.memory.clock(), epoch.slot(), epoch.0);
         }
@@ -154,7 +187,7 @@ impl Races {
             now,
             generation,
             ignoring: [0; 2],
-            is_blind: false,
+            ignored: 0,
             transitions: Vec::new(),
         };
         if let Some(parent) = parent {
@@ -172,6 +205,7 @@ impl Races {
         let mut slots = lock(&self.slots);
         slots.vacate(thread.epoch, knew.clone(), self.limits.clock);
         thread.forget_clock();
+        thread.take_unsure_load();
         slots.spare_memory.push(thread.memory.clone());
         knew
     }
@@ -189,8 +223,11 @@ impl Races {
     pub fn tick(&self, thread: &mut Thread) {
         thread.now.time += 1;
         match thread.epoch.next(self.limits.clock) {
-            _ if thread.is_blind => {}
-            Some(next) => thread.enter(next),
+            _ if thread.epoch.slot() == BLIND => {}
+            Some(next) => {
+                thread.epoch = next;
+                raise_entry(thread.memory.clock(), next.slot(), next.0);
+            }
             None => self.change_slot(thread),
         }
     }

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use iced_x86::Register;
 use iced_x86::code_asm::{AsmMemoryOperand, ptr};
 
+use crate::runs;
+
 pub(crate) const RAX: usize = 0;
 pub(crate) const RCX: usize = 1;
 pub(crate) const RDX: usize = 2;
@@ -26,7 +28,7 @@ pub(crate) const STOLEN: [Register; 3] = [Register::R11, Register::R10, Register
 pub(crate) const DIRECTION_FLAG: u64 = 1 << 10;
 
 /// How many words of per-thread state a tool can offer to its emitted code.
-pub const TOOL_WORDS: usize = 4;
+pub const TOOL_WORDS: usize = 3;
 
 #[repr(C, align(64))]
 #[derive(Clone)]
@@ -54,6 +56,11 @@ pub(crate) struct Cpu {
     pub handler: u64,
     pub thread: u64,
     pub tool: [u64; TOOL_WORDS],
+    /// Keeps an access's address while its check takes it apart.
+    pub run_address: u64,
+    /// The missed checks before the next is sampled.
+    pub countdown: i32,
+    pub has_runs: bool,
     /// Set by `pause`.
     pub spun: u32,
 }
@@ -90,6 +97,7 @@ pub(crate) struct Mailbox {
 pub(crate) struct Local {
     pub cpu: Cpu,
     pub mailbox: Mailbox,
+    run_ends: [AtomicU64; runs::SLOTS],
 }
 
 global_asm!(
@@ -123,6 +131,16 @@ fn local() -> *mut Local {
 pub(crate) fn mailbox() -> &'static Mailbox {
     // SAFETY: zeros are a valid `Mailbox`, and it is only ever shared.
     unsafe { &(*local()).mailbox }
+}
+
+/// See [`crate::runs`]. The reference is good until the host thread ends.
+pub(crate) fn run_ends() -> &'static [AtomicU64; runs::SLOTS] {
+    // SAFETY: as for the mailbox.
+    unsafe { &(*local()).run_ends }
+}
+
+pub(crate) fn run_end_slot(slot: runs::Slot) -> AsmMemoryOperand {
+    operand(offset_of!(Local, run_ends) + slot.0 as usize * 8)
 }
 
 /// This thread's registers.

@@ -6,15 +6,18 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::time::Instant;
 
 use crate::cache::{Arena, Cache, LookupTable};
 use crate::gate::{CALL_PROLOGUE, CodeAddr, Stubs};
 use crate::launch::internal_error;
 use crate::regions::Regions;
+use crate::runs::Choices;
 use crate::sched::{Schedule, Scheduler};
 use crate::signal::TimeLimit;
 use crate::sites::{Mode, Sites};
 use crate::stacks::{Contexts, Parked};
+use crate::stats::{Counter, Stats};
 use crate::thread::Roster;
 use crate::tool::Routines;
 use crate::translate::{self, Environment, Settings, translate};
@@ -31,6 +34,8 @@ pub(crate) struct Engine {
     pub table: LookupTable,
     pub sites: Sites,
     pub contexts: Contexts,
+    pub runs: Choices,
+    pub stats: Stats,
     pub parked: Mutex<Parked>,
     pub regions: Mutex<Regions>,
     /// Its lock is held over every change to the address space, so that tools hear of them in order.
@@ -64,6 +69,7 @@ pub(crate) enum Miss {
 impl Engine {
     pub fn new(
         arena: Arena,
+        stats: Stats,
         tool: &mut impl Tool,
         schedule: Schedule,
         executable: PathBuf,
@@ -80,6 +86,8 @@ impl Engine {
             stubs,
             sites: Sites::new()?,
             contexts,
+            runs: Choices::default(),
+            stats,
             parked: Mutex::default(),
             regions: Mutex::default(),
             program_break: Mutex::default(),
@@ -124,12 +132,13 @@ impl Engine {
             return Err(Miss::Full);
         }
         let translated = with_vector_state_saved(|| {
-            let regions = lock(&self.regions);
+            let (regions, began) = (lock(&self.regions), self.stats.is_enabled().then(Instant::now));
             let environment = Environment {
                 tool,
                 settings: self.settings(tool, pc),
                 regions: &regions,
                 sites: &self.sites,
+                runs: &self.runs,
                 stubs: &self.stubs,
                 table: &self.table,
                 arena: &cache.arena,
@@ -137,6 +146,11 @@ impl Engine {
             };
             let translation = translate(&environment, pc, mode)?;
             let entry = cache.add(pc, mode, &translation)?;
+            if let Some(began) = began {
+                self.stats.add(Counter::Blocks, 1);
+                self.stats.add(Counter::TranslationNanoseconds, began.elapsed().as_nanos() as u64);
+                self.stats.add(Counter::CodeBytes, cache.arena.next() - entry.0);
+            }
             if cache.arena.names_code {
                 let name = tool.describe(pc).unwrap_or_else(|| pc.to_string());
                 cache.arena.name(CodeAddr(entry.0 - CALL_PROLOGUE), format_args!("guest: {name}"));
@@ -164,6 +178,12 @@ impl Engine {
         lock(&self.cache).clear(&self.table);
         self.generation.fetch_add(1, Relaxed);
         self.code_changes.fetch_add(1, Relaxed);
+    }
+
+    /// Has the blocks with the instruction at `pc` made again, though it is unchanged.
+    #[cold]
+    pub fn remake_code(&self, pc: GuestAddr) {
+        with_vector_state_saved(|| lock(&self.cache).discard(&(pc..pc + 1), &self.table));
     }
 
     pub fn discard_code(&self, range: &Range<GuestAddr>) {

@@ -25,7 +25,7 @@ use crate::stacks::Contexts;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CodeAddr(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Reason {
     /// Call. `r11` is the address. This is zero so that a site's payload is also its name in a context.
     Access,
@@ -51,6 +51,8 @@ pub(crate) enum Reason {
     Emulate,
     /// Call, to go on at [`Cpu::next`]. A hooked function returns.
     HookReturn,
+    /// Call. The access at `r11` starts a run, in the slot that the argument gives.
+    StartRun,
     /// Exit, arranged by the host's signal handler.
     Fault,
 }
@@ -90,6 +92,7 @@ impl Payload {
             10 => ClientRequest,
             11 => Emulate,
             12 => HookReturn,
+            13 => StartRun,
             _ => Fault,
         }
     }

@@ -24,6 +24,7 @@ use crate::process::{Limits, Process, VIRTUAL_LIMITS, real_limit, set_real_limit
 use crate::regions::Attributes;
 use crate::signal::{self, Actions, TimeLimit, host::HandlerStack};
 use crate::stacks::ShadowStack;
+use crate::stats::Stats;
 use crate::syscall::bpf::Filter;
 use crate::thread::Thread;
 use crate::tool::NewThread;
@@ -70,6 +71,8 @@ pub struct Launch {
     pub standard_error: Option<Arc<StandardError>>,
     /// Name emitted code for `perf`, until the program calls `exec`.
     pub perf_map: bool,
+    /// Print where the run went when the process ends, unless it calls `exec`.
+    pub stats: bool,
     time_limit: Option<TimeLimit>,
     limits: Limits,
     kept: Vec<Arc<Hidden>>,
@@ -90,6 +93,7 @@ impl Launch {
             schedule,
             standard_error: StandardError::capture(),
             perf_map: false,
+            stats: false,
             time_limit: None,
             limits,
             kept: Vec::new(),
@@ -195,6 +199,7 @@ impl Handover {
             standard_error: (*descriptor as i32 >= 0)
                 .then(|| StandardError::adopt(*descriptor as i32, *terminal != 0)),
             perf_map: false,
+            stats: false,
             time_limit,
             limits: limits.as_chunks().0.try_into().map_err(|_| LaunchError::Handover)?,
             kept,
@@ -243,6 +248,7 @@ fn start<T: Tool>(
     let stack_bottom = top.page_up() - real_limit(libc::RLIMIT_STACK)[0].min(LARGEST_STACK) / PAGE * PAGE;
     let engine = Engine::new(
         arena,
+        Stats::new(launch.stats),
         &mut tool,
         launch.schedule,
         image.executable.clone(),

@@ -20,10 +20,12 @@ mod loader;
 pub mod memory;
 mod process;
 mod regions;
+mod runs;
 mod sched;
 mod signal;
 mod sites;
 mod stacks;
+mod stats;
 mod syscall;
 mod thread;
 mod tool;
@@ -50,8 +52,8 @@ pub use sched::Schedule;
 pub use stacks::{Activation, LiveStack, StackId};
 pub use syscall::table::{DescriptorEffect, Syscall};
 pub use tool::{
-    Access, AccessKind, Call, Ending, Hook, Mapping, NewThread, Operand, Place, Routines, Shortfall,
-    SystemCall, ThreadId, Tool, Watch,
+    Access, AccessKind, Call, Ending, Hook, Leftover, Mapping, NewThread, Operand, Place, Routines, Run,
+    Shortfall, SystemCall, ThreadId, Tool, Watch,
 };
 
 /// A panic ends the process, so a poisoned lock is never seen.

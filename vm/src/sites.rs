@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use crate::GuestAddr;
 use crate::gate::ARGUMENT_LIMIT;
 use crate::host::region::Region;
 use crate::lock;
+use crate::{AccessKind, GuestAddr};
 
 /// Whether the tool sees what a piece of code does. Calls and jumps inherit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +39,13 @@ pub(crate) enum Role {
     Boundary,
 }
 
+impl Role {
+    #[inline]
+    pub fn access_kind(self) -> AccessKind {
+        if self == Self::Write { AccessKind::Write } else { AccessKind::Read }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Site {
     pub pc: GuestAddr,
@@ -48,15 +55,20 @@ pub(crate) struct Site {
     pub size: u16,
     /// The tool's own word for this access or hook.
     pub tag: u32,
+    /// The access may be checked in a run.
+    pub deferrable: bool,
 }
 
 impl Site {
     pub fn plain(pc: GuestAddr, mode: Mode) -> Self {
-        Self { pc, mode, role: Role::Plain, size: 0, tag: 0 }
+        Self { pc, mode, role: Role::Plain, size: 0, tag: 0, deferrable: false }
     }
 
     fn pack(self) -> [u64; 2] {
-        let small = self.mode as u64 | (self.role as u64) << 8 | u64::from(self.size) << 16;
+        let small = self.mode as u64
+            | u64::from(self.deferrable) << 1
+            | (self.role as u64) << 8
+            | u64::from(self.size) << 16;
         [self.pc.0, small | u64::from(self.tag) << 32]
     }
 
@@ -70,11 +82,11 @@ impl Site {
             _ => Role::Boundary,
         };
         let (size, tag) = ((rest >> 16) as u16, (rest >> 32) as u32);
-        Self { pc: GuestAddr(pc), mode: Mode::from_bit(rest), role, size, tag }
+        Self { pc: GuestAddr(pc), mode: Mode::from_bit(rest), role, size, tag, deferrable: rest & 2 != 0 }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SiteId(pub u32);
 
 impl SiteId {

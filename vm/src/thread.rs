@@ -12,9 +12,11 @@ use crate::cpu::{self, RAX, RDX, RSP};
 use crate::engine::Miss;
 use crate::gate::{Payload, Reason};
 use crate::host::thread::{HAS_FSGSBASE, set_gs_base};
+use crate::runs::Slot;
 use crate::sched::{QUANTUM, Slice};
 use crate::signal::Raised;
 use crate::sites::{Role, Site, SiteId};
+use crate::stats::{self, Account, Counter};
 use crate::tool::{Access, Call, Ending};
 use crate::translate::decode_one;
 use crate::vcpu::{ActiveHook, Vcpu};
@@ -34,8 +36,17 @@ impl<T: Tool> Thread<T> {
         extern "C" fn handler<T: Tool>(thread: *mut Thread<T>, payload: Payload) {
             // SAFETY: `run` lent us the thread, and does not use it until the guest has left.
             let thread = unsafe { &mut *thread };
+            T::take_words(&mut thread.state, &thread.vcpu.cpu.tool);
             thread.dispatch(payload);
             thread.vcpu.cpu.tool = T::words(&thread.state);
+        }
+        extern "C" fn timing_handler<T: Tool>(thread: *mut Thread<T>, payload: Payload) {
+            // SAFETY: as in `handler`, and the borrow ends before that is called.
+            let vcpu = unsafe { &(*thread).vcpu };
+            let (engine, hook) = (vcpu.engine, vcpu.hooks.last().map(|hook| hook.site));
+            let (account, began) = (Account::of(payload, hook, engine), stats::ticks());
+            handler(thread, payload);
+            engine.stats.charge(account, stats::ticks().saturating_sub(began));
         }
         set_gs_base(self.vcpu.cpu.fs_base);
         cpu::mailbox().budget.store(QUANTUM, Relaxed);
@@ -43,7 +54,8 @@ impl<T: Tool> Thread<T> {
         self.regained_permit();
         self.settle();
         self.vcpu.cpu.tool = T::words(&self.state);
-        self.vcpu.cpu.handler = handler::<T> as *const () as u64;
+        let handler = if self.vcpu.engine.stats.is_enabled() { timing_handler::<T> } else { handler::<T> };
+        self.vcpu.cpu.handler = handler as *const () as u64;
         let stubs = &self.vcpu.engine.stubs;
         self.vcpu.cpu.thread = &raw mut *self as u64;
         // SAFETY: the handler and its argument were just set.
@@ -63,7 +75,11 @@ impl<T: Tool> Thread<T> {
 
     #[inline(always)]
     fn dispatch(&mut self, payload: Payload) {
+        if self.vcpu.cpu.has_runs && payload.reason() != Reason::StartRun {
+            self.close_runs();
+        }
         match payload.reason() {
+            Reason::StartRun => self.start_run(Slot(payload.argument())),
             Reason::Access => self.access(payload.site()),
             Reason::ComputedAccess => self.computed_access(payload.site()),
             Reason::Hook => self.enter_hook(payload.site()),
@@ -78,7 +94,11 @@ impl<T: Tool> Thread<T> {
         self.vcpu.pc = GuestAddr(self.vcpu.cpu.target);
         let engine = self.vcpu.engine;
         match payload.reason() {
-            Reason::Access | Reason::ComputedAccess | Reason::Hook | Reason::HookReturn => return,
+            Reason::Access
+            | Reason::ComputedAccess
+            | Reason::Hook
+            | Reason::HookReturn
+            | Reason::StartRun => return,
             Reason::Segment => {
                 return set_gs_base(if payload.argument() == 1 {
                     self.vcpu.cpu.gs_base
@@ -119,16 +139,18 @@ impl<T: Tool> Thread<T> {
 
     #[inline(never)]
     fn access(&mut self, id: SiteId) {
-        let site = self.vcpu.engine.sites.get(id);
-        let kind = if site.role == Role::Write { AccessKind::Write } else { AccessKind::Read };
-        let access =
-            Access { kind, address: GuestAddr(self.vcpu.cpu.address), size: site.size.into(), tag: site.tag };
-        let (tool, state, mut guest) = self.event(id);
-        if site.role == Role::Plain {
-            tool.exchanged(state, &mut guest)
-        } else {
-            tool.access(state, access, &mut guest)
+        match self.vcpu.engine.sites.get(id).role {
+            Role::Hook => return self.enter_hook(id),
+            Role::Plain => {
+                let (tool, state, mut guest) = self.event(id);
+                return tool.exchanged(state, &mut guest);
+            }
+            _ if self.vcpu.cpu.countdown < 0 => self.sample(id),
+            _ => {}
         }
+        let access = self.access_at(id, GuestAddr(self.vcpu.cpu.address));
+        let (tool, state, mut guest) = self.event(id);
+        tool.access(state, access, &mut guest);
     }
 
     #[inline(never)]
@@ -164,7 +186,7 @@ impl<T: Tool> Thread<T> {
     /// Handles the return of the innermost hooked function, if that is what this is.
     #[inline(never)]
     fn leave_hook(&mut self) -> bool {
-        let top = self.vcpu.frames()[0];
+        let top = *self.vcpu.shadow.top(self.vcpu.cpu);
         let sp = self.vcpu.sp();
         let Some(hook) = self.vcpu.hooks.pop_if(|hook| hook.site == top.site.site() && top.sp + 8 == sp)
         else {
@@ -298,6 +320,7 @@ impl<T: Tool> Thread<T> {
 
     pub fn regained_permit(&mut self) {
         self.vcpu.has_permit = true;
+        self.vcpu.engine.stats.add(Counter::Switches, 1);
         self.notice_empty_cache();
         self.tool.resume(&mut self.state);
     }

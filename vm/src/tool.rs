@@ -11,11 +11,11 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
-use iced_x86::code_asm::{CodeAssembler, CodeLabel};
+use iced_x86::code_asm::{AsmMemoryOperand, CodeAssembler, CodeLabel};
 use iced_x86::{IcedError, Instruction};
 
 use crate::cache::Arena;
-use crate::cpu::TOOL_WORDS;
+use crate::cpu::{TOOL_WORDS, slot};
 use crate::gate::{CodeAddr, Stubs};
 use crate::regions::Attributes;
 use crate::syscall::table::Syscall;
@@ -72,6 +72,13 @@ pub enum Watch {
     Inline {
         tag: u32,
         mergeable: bool,
+        /// It may come late, in a [`Run`].
+        deferrable: bool,
+    },
+    /// By calling one of the tool's [`Routines`] each time, with the size in `r15`. No other check is moved past it.
+    Routine {
+        tag: u32,
+        routine: CodeAddr,
     },
     /// By calling [`Tool::access`] each time. No other check is moved past it.
     Call {
@@ -88,6 +95,23 @@ pub struct Access {
     pub tag: u32,
 }
 
+/// Accesses that one instruction has made since the thread's last event, a fixed distance apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    /// The one at the lowest address.
+    pub first: Access,
+    pub stride: u64,
+    pub count: u64,
+}
+
+/// An access of a [`Run`] that has to go to [`Tool::access`], once all the thread's runs are swept.
+#[derive(Clone, Copy, Debug)]
+pub struct Leftover {
+    pub address: GuestAddr,
+    /// It goes before those that cannot order anything.
+    pub may_order: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hook {
     pub tag: u32,
@@ -95,6 +119,8 @@ pub struct Hook {
     pub opaque: bool,
     /// Call [`Tool::leave`] when it ends.
     pub leave: bool,
+    /// One of the tool's [`Routines`] to call at its entry, which leads to [`Tool::enter`] only if need be.
+    pub routine: Option<CodeAddr>,
 }
 
 /// One call of a hooked function.
@@ -182,6 +208,17 @@ impl Routines<'_> {
         self.stubs.light_gate
     }
 
+    /// A 32-bit count that a routine for missed checks lowers by one. While that makes it negative the routine
+    /// goes to [`Routines::access`], so that the engine can see which instructions would do better in runs.
+    pub fn countdown(&self) -> AsmMemoryOperand {
+        slot!(countdown)
+    }
+
+    /// A byte that is not zero while the thread has accesses that the tool has yet to hear of.
+    pub fn has_runs(&self) -> AsmMemoryOperand {
+        slot!(has_runs)
+    }
+
     /// A routine that turns the payload in `eax` into a [`crate::StackId`], or into zero if only
     /// [`Guest::stack`] can tell. It clobbers `rcx`, `rdx` and the flags.
     pub fn stack(&self) -> CodeAddr {
@@ -247,6 +284,9 @@ pub trait Tool: Sync + 'static {
         [0; TOOL_WORDS]
     }
 
+    /// The words as emitted code has left them, before every event.
+    fn take_words(thread: &mut Self::Thread, words: &[u64; TOOL_WORDS]) {}
+
     fn emit_routines(&mut self, routines: &mut Routines) -> Result<(), IcedError> {
         Ok(())
     }
@@ -273,6 +313,22 @@ pub trait Tool: Sync + 'static {
         asm.jmp(miss).map(|()| None)
     }
 
+    fn has_second_check(&self, kind: AccessKind, size: u16) -> bool {
+        false
+    }
+
+    /// Emits a further test, out of line, on the terms of [`Tool::emit_check`]. It jumps to `hit`, or falls
+    /// through to have the routine called.
+    fn emit_second_check(
+        &self,
+        asm: &mut CodeAssembler,
+        kind: AccessKind,
+        size: u16,
+        hit: CodeLabel,
+    ) -> Result<(), IcedError> {
+        Ok(())
+    }
+
     /// Called only for an access that emitted code could not clear.
     fn access(&self, thread: &mut Self::Thread, access: Access, guest: &mut Guest) {}
 
@@ -284,6 +340,10 @@ pub trait Tool: Sync + 'static {
     /// Such an instruction has just run, and left what it found in a register.
     fn exchanged(&self, thread: &mut Self::Thread, guest: &mut Guest) {}
 
+    fn sweep(&self, thread: &mut Self::Thread, run: Run, guest: &mut Guest) -> Vec<Leftover> {
+        Vec::new()
+    }
+
     /// Whether the code at `pc` is known to follow the C ABI, and so leaves no flags for a callee.
     fn follows_abi(&self, pc: GuestAddr) -> bool {
         false
@@ -292,6 +352,16 @@ pub trait Tool: Sync + 'static {
     /// A name for the code at `pc`, for a profile of the engine itself.
     fn describe(&self, pc: GuestAddr) -> Option<String> {
         None
+    }
+
+    /// A name for the tag of a hook or an access, for the same purpose.
+    fn label(&self, tag: u32, is_hook: bool) -> String {
+        tag.to_string()
+    }
+
+    /// The tool's own lines for such a profile.
+    fn figures(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
     }
 
     fn hook(&self, pc: GuestAddr) -> Option<Hook> {

@@ -6,6 +6,7 @@ use crate::cpu::{self, Cpu, RSP};
 use crate::detour::Detours;
 use crate::engine::Engine;
 use crate::process::Process;
+use crate::runs::Runs;
 use crate::sched::{Seat, Slice};
 use crate::signal::{AlternateStack, Raised};
 use crate::sites::{Mode, SiteId};
@@ -60,6 +61,7 @@ pub(crate) struct Vcpu {
     pub command_line: Option<CommandLine>,
     pub wants_end: bool,
     pub detours: Detours,
+    pub runs: Runs,
 }
 
 impl Vcpu {
@@ -103,6 +105,7 @@ impl Vcpu {
             command_line: None,
             wants_end: false,
             detours: Detours::default(),
+            runs: Runs::default(),
         }
     }
 

@@ -77,6 +77,7 @@ fn string_copies() {
 #[test]
 fn comparisons_end_at_the_first_difference() {
     check("memcmp", &[Buffer(b"a\0cd"), Buffer(b"a\0xd"), ALL], "r0:0..3 r1:0..3");
+    check("memcmp", &[Buffer(b"a\0cd"), Buffer(b"a\0xd"), Int(4)], "r0:0..4 r1:0..4");
     check("memcmp", &[HELLO, HELLO, Int(4)], "r0:0..4 r1:0..4");
     check("strcmp", &[HELLO, HELLO], "r0:0..6 r1:0..6");
     check("strncmp", &[HELLO, Buffer(b"help\0"), ALL], "r0:0..4 r1:0..4");

@@ -1,4 +1,4 @@
-//! The emitted check and update of one granule: the twin of `Races::update`, short of making a set.
+//! The emitted check and update of one granule: the twin of `crate::update`, short of making a set.
 //!
 //! In: the cell in `r15`, and the access's bytes, shifted to their place in a record, in `rbx`.
 //! Uses `rsi` for the first record of the access's kind, `rdi` for what must go second (or zero), and
@@ -6,7 +6,7 @@
 
 use iced_x86::code_asm::*;
 
-use super::{EPOCH, Emitted, Emitter, MEMORY, Width};
+use super::{Emitted, Emitter, MEMORY, PATTERN, Width};
 use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, TAG_SHIFT};
 use crate::shadow::{TO_SECOND, position};
 use crate::thread::{MEMO, MEMO_ENTRIES};
@@ -66,7 +66,7 @@ impl<'a> Granule<'a> {
     }
 
     fn epoch(&self) -> AsmMemoryOperand {
-        self.emitter.host.words[EPOCH]
+        self.emitter.host.words[PATTERN]
     }
 
     /// Falls through to `done` once the access is recorded.
@@ -266,6 +266,8 @@ impl<'a> Granule<'a> {
             asm.jnz(known)?;
         }
         self.emitter.context(asm, self.pushed, self.rust)?;
+        asm.mov(edx, self.epoch())?;
+        asm.or(rax, rdx)?;
         if self.width == Width::Any {
             asm.mov(rbp, rax)?;
         }

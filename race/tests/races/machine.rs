@@ -6,8 +6,8 @@
 use iced_x86::code_asm::*;
 use iced_x86::{BlockEncoderOptions, IcedError};
 use std::mem::offset_of;
-use unsnarl_race::emit::{Emitter, Host, Width};
-use unsnarl_race::{Access, Context, Kind, Races, Thread};
+use unsnarl_race::emit::{Emitter, Host, Operation, WORDS, Width};
+use unsnarl_race::{Access, Context, Kind, Layout, Races, Thread};
 
 const KINDS: [Kind; 2] = [Kind::Read, Kind::Write];
 const WIDEST: usize = 64;
@@ -31,7 +31,10 @@ pub enum Path {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Data {
-    words: [u64; 4],
+    words: [u64; WORDS],
+    countdown: u64,
+    busy: u64,
+    size: u64,
     entry: u64,
     address: u64,
     word: u64,
@@ -58,26 +61,51 @@ pub struct Machine {
     trampoline: u64,
     /// By kind, then by size less one.
     entries: Vec<Vec<u64>>,
+    /// By [`Operation`].
+    leased: Vec<u64>,
 }
 
 impl Machine {
-    pub fn new(races: &Races) -> Self {
+    pub fn new(races: &Races, objects: Layout) -> Self {
         let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
         // SAFETY: a new anonymous mapping at an address of the kernel's choice disturbs nothing.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), LENGTH, protection, flags, -1, 0) };
         assert_ne!(start, libc::MAP_FAILED);
         let start = start as u64;
-        let mut machine = Self { start, next: start + CODE as u64, trampoline: 0, entries: Vec::new() };
+        let mut machine =
+            Self { start, next: start + CODE as u64, trampoline: 0, entries: Vec::new(), leased: Vec::new() };
         machine.trampoline = machine.add(Self::trampoline);
         let host = Host {
             words: std::array::from_fn(|index| field!(machine, words, index)),
+            countdown: field!(machine, countdown),
+            busy: field!(machine, busy),
             context: machine.add(Self::context),
             slow_path: machine.add(Self::slow_path),
         };
         let emitter = races.emitter(host);
         machine.entries = KINDS.iter().map(|&kind| machine.add_checks(&emitter, kind)).collect();
+        machine.leased =
+            Operation::ALL.map(|operation| machine.add_leased(&emitter, objects, operation)).into();
         machine
+    }
+
+    fn add_leased(&mut self, emitter: &Emitter, objects: Layout, operation: Operation) -> u64 {
+        let routine = self.add(|_, asm| emitter.leased(asm, objects, operation));
+        self.add(|machine, asm| {
+            asm.mov(r15, field!(machine, size))?;
+            machine.call(asm, routine)
+        })
+    }
+
+    fn call(&self, asm: &mut CodeAssembler, routine: u64) -> Result<(), IcedError> {
+        asm.mov(qword_ptr(field!(self, path)), Path::Routine as i32)?;
+        asm.mov(field!(self, r10_around_routine, 0), r10)?;
+        asm.push(qword_ptr(field!(self, word)))?;
+        asm.call(routine)?;
+        asm.add(rsp, 8)?;
+        asm.mov(field!(self, r10_around_routine, 1), r10)?;
+        asm.ret()
     }
 
     fn add(&mut self, emit: impl FnOnce(&Self, &mut CodeAssembler) -> Result<(), IcedError>) -> u64 {
@@ -99,17 +127,15 @@ impl Machine {
         });
         let check = |size| {
             self.add(|machine, asm| {
-                let mut miss = asm.create_label();
+                let (mut hit, mut miss) = (asm.create_label(), asm.create_label());
                 emitter.inline(asm, kind, size, miss)?;
+                asm.set_label(&mut hit)?;
                 asm.ret()?;
                 asm.set_label(&mut miss)?;
-                asm.mov(qword_ptr(field!(machine, path)), Path::Routine as i32)?;
-                asm.mov(field!(machine, r10_around_routine, 0), r10)?;
-                asm.push(qword_ptr(field!(machine, word)))?;
-                asm.call(routines[Width::of(size) as usize])?;
-                asm.add(rsp, 8)?;
-                asm.mov(field!(machine, r10_around_routine, 1), r10)?;
-                asm.ret()
+                if emitter.has_second_test(kind, size) {
+                    emitter.second_test(asm, size, hit)?;
+                }
+                machine.call(asm, routines[Width::of(size) as usize])
             })
         };
         (1..=WIDEST as u16).map(check).collect()
@@ -146,11 +172,33 @@ impl Machine {
     }
 
     /// With no context, the host's routine says that it does not know.
-    pub fn check(&mut self, thread: &Thread, access: Access, context: Option<Context>) -> Path {
+    pub fn check(&mut self, thread: &mut Thread, access: Access, context: Option<Context>) -> Path {
+        let (entry, words) = (
+            self.entries[usize::from(access.kind == Kind::Write)][access.size as usize - 1],
+            thread.words(false),
+        );
+        let path = self.run(entry, thread, access, context);
+        assert_eq!(thread.words(false), words);
+        path
+    }
+
+    pub fn atomic(
+        &mut self,
+        thread: &mut Thread,
+        operation: Operation,
+        access: Access,
+        context: Context,
+    ) -> Path {
+        self.run(self.leased[operation as usize], thread, access, Some(context))
+    }
+
+    fn run(&mut self, entry: u64, thread: &mut Thread, access: Access, context: Option<Context>) -> Path {
         let poison = |index: usize| (access.address + index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let before = Data {
-            words: thread.words(),
-            entry: self.entries[usize::from(access.kind == Kind::Write)][access.size as usize - 1],
+            words: thread.words(false),
+            entry,
+            countdown: 100,
+            size: access.size,
             address: access.address,
             word: context.map_or(0, |context| context.0.into()),
             kept: std::array::from_fn(poison),
@@ -165,7 +213,9 @@ impl Machine {
             std::mem::transmute::<u64, extern "C" fn()>(self.trampoline)();
             data.read()
         };
-        assert_eq!((after.words, after.kept, after.vectors), (before.words, before.kept, before.vectors));
+        assert_eq!((after.kept, after.vectors), (before.kept, before.vectors));
+        thread.catch_up(&after.words);
+        assert_eq!(thread.words(false), after.words);
         assert_eq!(after.r10_around_routine[0], after.r10_around_routine[1], "a routine changed r10");
         let path = [Path::Inline, Path::Routine, Path::Rust][after.path as usize];
         if path == Path::Rust {

@@ -2,10 +2,12 @@
 //!
 //! The traces are the same in every run. `PROPTEST_CASES=20000` goes on to more of them.
 
+mod leases;
 mod machine;
 mod model;
 mod paths;
 mod replay;
+mod runs;
 mod subject;
 mod trace;
 

@@ -1,8 +1,9 @@
 //! The common race-free cases stay out of Rust. Agreement with the model cannot show that, since code that
 //! left everything to Rust would agree too.
 
-use unsnarl_race::{Access, Clock, Context, Kind, Limits, Races, Thread};
+use unsnarl_race::{Access, Clock, Context, Kind, Limits, Objects, Races, Thread};
 
+use crate::leases::Location;
 use crate::machine::{Machine, Path};
 
 const ADDRESS: u64 = 0x1000_0000;
@@ -19,13 +20,13 @@ impl Bench {
         let races = Races::new(serial, Limits::default()).unwrap();
         assert!(races.note(ADDRESS).is_some());
         let threads = (1..=4).map(|id| races.spawn(id, None).unwrap()).collect();
-        Self { machine: Machine::new(&races), races, threads }
+        Self { machine: Machine::new(&races, Objects::<Location>::new().unwrap().layout()), races, threads }
     }
 
     fn access(&mut self, who: usize, kind: Kind, offset: u64, size: u64) -> Path {
         let (access, context) =
             (Access { kind, address: ADDRESS + offset, size }, Context(1 + offset as u32));
-        let path = self.machine.check(&self.threads[who], access, Some(context));
+        let path = self.machine.check(&mut self.threads[who], access, Some(context));
         if path == Path::Rust {
             assert!(self.races.access(&mut self.threads[who], access, || context).is_clear());
         }
@@ -52,7 +53,7 @@ fn a_repeat_is_cleared_inline() {
     for_each_shape(|bench, kind, size| {
         assert_eq!(bench.access(0, kind, 0, size), Path::Routine, "{kind:?} of {size}");
         let repeat = bench.access(0, kind, 0, size);
-        assert!(repeat == Path::Inline || size > 16 && repeat == Path::Routine, "{kind:?} of {size}");
+        assert_eq!(repeat, Path::Inline, "{kind:?} of {size}");
     });
 }
 

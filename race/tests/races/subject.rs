@@ -5,8 +5,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use unsnarl_race::{Access, AtomicHistory, Earlier, Kind, Limits, Outcome, Races, Thread};
+use unsnarl_race::{Access, AtomicHistory, Earlier, Kind, Limits, Objects, Outcome, Races, Run, Thread};
 
+use crate::leases::Location;
 use crate::machine::{Machine, Path};
 use crate::model::Event;
 
@@ -28,7 +29,13 @@ impl Subject {
         let races = Races::new(setup.serial, setup.limits).unwrap();
         // Reserves the shadow, without which the inline test faults.
         assert!(races.note(window.start).and(races.note(window.end)).is_some());
-        Self { machine: setup.emitted.then(|| Machine::new(&races)), races, atomics: BTreeMap::new() }
+        Self {
+            machine: setup
+                .emitted
+                .then(|| Machine::new(&races, Objects::<Location>::new().unwrap().layout())),
+            races,
+            atomics: BTreeMap::new(),
+        }
     }
 
     pub fn run(&mut self, thread: &mut Thread, event: &Event, new_context: bool) -> Outcome {
@@ -36,12 +43,25 @@ impl Subject {
         let mut outcome = match event.what {
             Earlier::Plain(_) => {
                 let context = Some(event.context).filter(|_| !new_context);
+                // A run of single bytes has to leave nothing that the whole access would not.
+                if new_context && access.size % 2 == 1 {
+                    let run = Run { first: Access { size: 1, ..access }, stride: 1, count: access.size };
+                    let leftovers = self.races.sweep(thread, run, event.context);
+                    assert!(leftovers.is_sorted() && leftovers.iter().all(|at| event.bytes.contains(at)));
+                    if leftovers.is_empty() {
+                        return Outcome::default();
+                    }
+                }
                 match self.machine.as_mut().map(|machine| machine.check(thread, access, context)) {
                     Some(Path::Inline | Path::Routine) => return Outcome::default(),
                     _ => self.races.access(thread, access, || event.context),
                 }
             }
-            Earlier::Free => self.races.free(thread, event.bytes.clone(), event.context),
+            Earlier::Free => {
+                let mut outcome = Outcome::default();
+                self.races.free(thread, event.bytes.clone(), event.context, &mut outcome);
+                outcome
+            }
             Earlier::Atomic(_) => return self.atomic(thread, event),
         };
         if outcome.marked || event.what == Earlier::Free {

@@ -70,6 +70,11 @@ impl Arena {
         self.region.end()
     }
 
+    /// Where the latest code ends.
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
     pub fn is_full(&self) -> bool {
         self.next + BLOCK_RESERVE > self.end()
     }

@@ -131,6 +131,10 @@ impl Contexts {
         })
     }
 
+    pub fn count(&self) -> u32 {
+        *lock(&self.count)
+    }
+
     /// Whether some stacks were cut short for lack of ids.
     pub fn is_exhausted(&self) -> bool {
         self.exhausted.load(Relaxed)

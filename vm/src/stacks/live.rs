@@ -35,6 +35,9 @@ impl Guest<'_> {
     pub fn live_stack(&mut self) -> LiveStack {
         let (sites, mut registers) = (&self.vcpu.engine.sites, self.vcpu.cpu.gpr);
         preserved::recover(&mut registers);
+        if self.vcpu.runs.is_replaying {
+            registers = [0; 16];
+        }
         let frames = self.vcpu.frames().iter().map(|frame| (frame.site.site(), frame.sp));
         LiveStack { calls: calls(sites, sites.get(self.site).pc, frames), registers }
     }

@@ -75,6 +75,12 @@ impl ShadowStack {
         unsafe { std::slice::from_raw_parts_mut(cpu.shadow_sp as *mut Frame, depth as usize) }
     }
 
+    #[inline(always)]
+    pub fn top<'a>(&self, cpu: &'a mut Cpu) -> &'a mut Frame {
+        // SAFETY: as for `frames`, and the stack is never empty.
+        unsafe { &mut *(cpu.shadow_sp as *mut Frame) }
+    }
+
     pub fn replace(&self, cpu: &mut Cpu, frames: &[Frame]) {
         cpu.shadow_sp = self.0.end() - frames.len() as u64 * FRAME_SIZE;
         self.frames(cpu).copy_from_slice(frames);
@@ -91,13 +97,19 @@ impl ShadowStack {
 
     #[inline]
     pub fn pop(&self, cpu: &mut Cpu, count: usize) {
-        assert!(count < self.frames(cpu).len());
+        assert!(cpu.shadow_sp + count as u64 * FRAME_SIZE < self.0.end());
         cpu.shadow_sp += count as u64 * FRAME_SIZE;
     }
 
     /// The context of `site`, reached through the calls on this stack.
     #[inline(always)]
     pub fn context(&self, cpu: &mut Cpu, contexts: &Contexts, site: SiteId) -> StackId {
+        let top = self.top(cpu).context;
+        contexts.child(if top != 0 { StackId(top) } else { self.name_frames(cpu, contexts) }, site)
+    }
+
+    #[inline(never)]
+    fn name_frames(&self, cpu: &mut Cpu, contexts: &Contexts) -> StackId {
         let frames = self.frames(cpu);
         let named = frames.iter().position(|frame| frame.context != 0).unwrap_or(0);
         let mut context = StackId(frames[named].context);
@@ -105,7 +117,7 @@ impl ShadowStack {
             context = contexts.child(context, frame.site.site());
             frame.context = context.0;
         }
-        contexts.child(context, site)
+        context
     }
 }
 

@@ -98,31 +98,52 @@ impl<T: Tool> Emitter<'_, T> {
     }
 
     /// Finds `r15` in the lookup table, and leaves its entry, or the fallback, in `r11`. Clobbers `r10`.
-    fn look_up(&mut self) -> Emitted {
-        let (mut retry, mut found) = (self.asm.create_label(), self.asm.create_label());
-        let probe = self.add_cold(Cold::Probe { retry, found });
-        self.count_branch()?;
+    fn look_up(&mut self, flags_live: bool) -> Emitted {
+        let (mut retry, found) = (self.asm.create_label(), self.asm.create_label());
+        let probe = self.add_cold(Cold::Probe { retry, found, flags_live });
         // A spent budget spoils the hash, so the lookup fails and the engine gets its turn.
-        self.asm.movzx(r11d, byte_ptr(budget_slot() + 3))?;
+        if flags_live {
+            self.count_branch()?;
+            self.asm.movzx(r11d, byte_ptr(budget_slot() + 3))?;
+        } else {
+            self.asm.mov(r11d, budget_slot())?;
+            if self.env.settings.count_branches {
+                self.asm.dec(r11d)?;
+                self.asm.mov(budget_slot(), r11d)?;
+            }
+            self.asm.shr(r11d, 24)?;
+        }
         self.asm.crc32(r11, r15)?;
         self.asm.movzx(r11d, r11w)?;
         self.asm.mov(r10, self.env.table.base(self.mode))?;
         self.asm.lea(r10, r10 + r11 * 8)?;
         self.asm.lea(r11, r10 + r11 * 8)?;
+        if !flags_live {
+            self.asm.set_label(&mut retry)?;
+            self.asm.lea(r10, r15 + KEY_BIAS)?;
+            self.asm.add(r10, ptr(r11))?;
+            self.asm.jnz(probe)?;
+            return self.bind(found);
+        }
         self.asm.mov(r10, rcx)?;
         self.asm.set_label(&mut retry)?;
         self.asm.mov(rcx, ptr(r11))?;
         self.asm.lea(rcx, rcx + r15 + KEY_BIAS)?;
         self.asm.jrcxz(found)?;
         self.asm.jmp(probe)?;
-        self.asm.set_label(&mut found)?;
+        self.bind(found)?;
         self.asm.mov(rcx, r10)
     }
 
-    pub fn probe(&mut self, retry: CodeLabel, found: CodeLabel) -> Emitted {
+    pub fn probe(&mut self, retry: CodeLabel, found: CodeLabel, flags_live: bool) -> Emitted {
         let mut empty = self.asm.create_label();
-        self.asm.mov(rcx, ptr(r11))?;
-        self.asm.jrcxz(empty)?;
+        if flags_live {
+            self.asm.mov(rcx, ptr(r11))?;
+            self.asm.jrcxz(empty)?;
+        } else {
+            self.asm.cmp(qword_ptr(r11), 0)?;
+            self.asm.je(empty)?;
+        }
         self.asm.lea(r11, r11 + ENTRY_SIZE)?;
         self.asm.jmp(retry)?;
         self.asm.set_label(&mut empty)?;
@@ -130,9 +151,9 @@ impl<T: Tool> Emitter<'_, T> {
         self.asm.jmp(found)
     }
 
-    pub fn indirect_jump(&mut self, instruction: &Instruction, facts: &Facts) -> Emitted {
+    pub fn indirect_jump(&mut self, instruction: &Instruction, facts: &Facts, flags_live: bool) -> Emitted {
         self.load_target(instruction, facts)?;
-        self.look_up()?;
+        self.look_up(flags_live)?;
         self.asm.jmp(qword_ptr(r11 + 8))
     }
 
@@ -144,7 +165,7 @@ impl<T: Tool> Emitter<'_, T> {
         self.asm.push(Payload::naming(site).0 as i32)
     }
 
-    pub fn call(&mut self, instruction: &Instruction, facts: &Facts) -> Emitted {
+    pub fn call(&mut self, instruction: &Instruction, facts: &Facts, flags_live: bool) -> Emitted {
         let returns_to = instruction.next_ip();
         let indirect = facts.kind == Kind::IndirectCall;
         if indirect {
@@ -161,7 +182,7 @@ impl<T: Tool> Emitter<'_, T> {
         }
         let site = self.env.sites.intern(Site::plain(GuestAddr(instruction.ip()), self.mode));
         if indirect {
-            self.look_up()?;
+            self.look_up(flags_live)?;
             self.asm.mov(r11, r11 + 8)?;
             self.asm.lea(r11, r11 - CALL_PROLOGUE as i32)?;
             self.open_frame(site)?;
@@ -208,8 +229,12 @@ impl<T: Tool> Emitter<'_, T> {
         let site =
             Site { role: Role::Hook, size: hook.leave.into(), tag: hook.tag, ..Site::plain(pc, self.mode) };
         let site = self.env.sites.intern(site);
-        let gate = self.env.stubs.light_gate;
-        gate::emit_call(&mut self.asm, gate, Payload::new(Reason::Hook, site.0))?;
+        match hook.routine {
+            Some(routine) => gate::emit_call(&mut self.asm, routine, Payload::naming(site))?,
+            None => {
+                gate::emit_call(&mut self.asm, self.env.stubs.light_gate, Payload::new(Reason::Hook, site.0))?
+            }
+        }
         if hook.leave {
             let mut body = self.asm.create_label();
             self.asm.lea(r11, ptr(body))?;

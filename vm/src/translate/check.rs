@@ -1,15 +1,15 @@
 //! Code that runs before the guest's own: the tool's checks, and the test that code is unchanged.
 
 use iced_x86::code_asm::*;
-use iced_x86::{Code, Instruction, Register};
+use iced_x86::{Code, IcedError, Instruction, Register};
 
 use super::copy::memory_operand;
 use super::decode::Source;
 use super::emitter::{Borrowed, Cold, Emitted, Emitter};
 use super::plan::{Check, Way};
 use crate::cache::Origin;
-use crate::cpu::slot;
-use crate::gate::{self, Payload, Reason};
+use crate::cpu::{self, slot};
+use crate::gate::{self, CodeAddr, Payload, Reason};
 use crate::sites::{Role, Site};
 use crate::{AccessKind, GuestAddr, Tool};
 
@@ -20,6 +20,7 @@ impl<T: Tool> Emitter<'_, T> {
             role,
             size: check.size,
             tag: check.tag,
+            deferrable: matches!(check.way, Way::Inline { deferrable: true, .. }),
             ..Site::plain(GuestAddr(instruction.ip()), self.mode)
         };
         let site = self.env.sites.intern(site);
@@ -46,12 +47,41 @@ impl<T: Tool> Emitter<'_, T> {
         if flags_live {
             self.save_flags()?;
         }
-        let (miss, back, start) = (self.asm.create_label(), self.asm.create_label(), self.position());
-        let routine = self.env.tool.emit_check(&mut self.asm, check.kind, check.size, miss)?.unwrap_or(gate);
-        self.origins.push((start, Origin::Check { resume: self.cold.len() }));
-        self.cold.push((miss, Cold::Miss { routine, payload, back }));
+        let back = self.asm.create_label();
+        if let Way::Routine(routine) = check.way {
+            self.asm.mov(r15d, u32::from(check.size))?;
+            gate::emit_call(&mut self.asm, routine, payload)?;
+        } else if let Some((slot, stride)) = self.env.runs.of(site) {
+            let (kind, size, miss) = (check.kind, check.size, self.cold.len() + 1);
+            let elsewhere = self.add_cold(Cold::Repeat { kind, size, miss, back });
+            self.add_cold(Cold::StartRun { slot, back });
+            self.asm.cmp(r11, cpu::run_end_slot(slot))?;
+            self.asm.jne(elsewhere)?;
+            self.asm.add(r11, stride)?;
+            self.asm.mov(cpu::run_end_slot(slot), r11)?;
+        } else {
+            let (kind, size, miss) = (check.kind, check.size, self.asm.create_label());
+            let next = match self.env.tool.has_second_check(kind, size) {
+                true => self.add_cold(Cold::SecondCheck { kind, size, back }),
+                false => miss,
+            };
+            let routine = self.test(kind, size, next, self.cold.len())?.unwrap_or(gate);
+            self.cold.push((miss, Cold::Miss { routine, payload, back }));
+        }
         self.bind(back)?;
         if flags_live { self.restore_flags() } else { Ok(()) }
+    }
+
+    /// Emits the tool's fast test, which goes to `miss`, or after a fault to the cold stub with the index `resume`.
+    pub fn test(
+        &mut self,
+        kind: AccessKind,
+        size: u16,
+        miss: CodeLabel,
+        resume: usize,
+    ) -> Result<Option<CodeAddr>, IcedError> {
+        self.origins.push((self.position(), Origin::Check { resume }));
+        self.env.tool.emit_check(&mut self.asm, kind, size, miss)
     }
 
     /// Puts the address of the memory operand in `r11`.

@@ -9,14 +9,16 @@ use super::{Environment, NewLink, Translation};
 use crate::cache::{Origin, assembler};
 use crate::cpu::{STOLEN, home, slot};
 use crate::gate::{self, CodeAddr, Payload, Reason};
+use crate::runs::Slot;
 use crate::sites::{Mode, Site};
-use crate::{GuestAddr, Tool};
+use crate::{AccessKind, GuestAddr, Tool};
 
 pub(super) type Emitted = Result<(), IcedError>;
 
 /// The registers of [`STOLEN`], for the assembler.
 pub(super) const SCRATCH: [AsmRegister64; 3] = [r11, r10, r15];
 
+#[derive(Clone, Copy)]
 pub(super) enum Cold {
     Link {
         number: u32,
@@ -34,10 +36,28 @@ pub(super) enum Cold {
         payload: Payload,
         back: CodeLabel,
     },
+    /// An access that does not carry on its run may still be a repeat. If not, go to the stub with the index `miss`.
+    Repeat {
+        kind: AccessKind,
+        size: u16,
+        miss: usize,
+        back: CodeLabel,
+    },
+    /// Falls through to the next stub.
+    SecondCheck {
+        kind: AccessKind,
+        size: u16,
+        back: CodeLabel,
+    },
+    StartRun {
+        slot: Slot,
+        back: CodeLabel,
+    },
     /// Try the next entry of the lookup table.
     Probe {
         retry: CodeLabel,
         found: CodeLabel,
+        flags_live: bool,
     },
 }
 
@@ -86,7 +106,7 @@ impl<'a, T: Tool> Emitter<'a, T> {
             while let Some(check) = checks.next_if(|check| check.at == index) {
                 self.check(check, &block.code[check.of], plan.flags_live[index])?;
             }
-            self.instruction(source, instruction, facts)?;
+            self.instruction(source, instruction, facts, plan.flags_live[index])?;
         }
         if block.facts.last().is_some_and(|facts| facts.kind.continues()) {
             self.jump(block.end)?;
@@ -94,7 +114,13 @@ impl<'a, T: Tool> Emitter<'a, T> {
         Ok(())
     }
 
-    fn instruction(&mut self, source: &Source, instruction: &Instruction, facts: &Facts) -> Emitted {
+    fn instruction(
+        &mut self,
+        source: &Source,
+        instruction: &Instruction,
+        facts: &Facts,
+        flags_live: bool,
+    ) -> Emitted {
         let (pc, next) = (GuestAddr(instruction.ip()), GuestAddr(instruction.next_ip()));
         let target = GuestAddr(instruction.near_branch64());
         match facts.kind {
@@ -102,8 +128,8 @@ impl<'a, T: Tool> Emitter<'a, T> {
             Kind::Conditional => self.conditional(instruction),
             Kind::Counted => self.counted(instruction),
             Kind::Jump => self.jump(target),
-            Kind::Call | Kind::IndirectCall => self.call(instruction, facts),
-            Kind::IndirectJump => self.indirect_jump(instruction, facts),
+            Kind::Call | Kind::IndirectCall => self.call(instruction, facts, flags_live),
+            Kind::IndirectJump => self.indirect_jump(instruction, facts, flags_live),
             Kind::Return => self.ret(instruction),
             Kind::Syscall => self.exit_at(Reason::Syscall, pc, next),
             // The instruction stands for the whole request, and knows only where that ends.
@@ -209,7 +235,8 @@ impl<'a, T: Tool> Emitter<'a, T> {
 
     pub fn finish(mut self, guest_end: GuestAddr) -> Result<Translation, IcedError> {
         let mut cold_starts = Vec::with_capacity(self.cold.len());
-        for (mut label, cold) in std::mem::take(&mut self.cold) {
+        for index in 0..self.cold.len() {
+            let (mut label, cold) = self.cold[index];
             cold_starts.push(self.position());
             self.asm.set_label(&mut label)?;
             match cold {
@@ -229,7 +256,25 @@ impl<'a, T: Tool> Emitter<'a, T> {
                     gate::emit_call(&mut self.asm, routine, payload)?;
                     self.asm.jmp(back)?;
                 }
-                Cold::Probe { retry, found } => self.probe(retry, found)?,
+                Cold::Repeat { kind, size, miss, back } => {
+                    self.asm.mov(slot!(run_address), r11)?;
+                    self.test(kind, size, self.cold[miss].0, miss)?;
+                    self.asm.jmp(back)?;
+                }
+                Cold::SecondCheck { kind, size, back } => {
+                    self.origins.push((self.position(), Origin::Check { resume: index + 1 }));
+                    self.env.tool.emit_second_check(&mut self.asm, kind, size, back)?;
+                }
+                Cold::StartRun { slot, back } => {
+                    self.asm.mov(r11, slot!(run_address))?;
+                    gate::emit_call(
+                        &mut self.asm,
+                        self.env.stubs.light_gate,
+                        Payload::new(Reason::StartRun, slot.0),
+                    )?;
+                    self.asm.jmp(back)?;
+                }
+                Cold::Probe { retry, found, flags_live } => self.probe(retry, found, flags_live)?,
             }
         }
         let Self { asm, origins, links, landings, .. } = self;

@@ -26,6 +26,7 @@ pub(crate) use plan::explicit_accesses;
 use crate::cache::{Arena, LookupTable, Origin};
 use crate::gate::Stubs;
 use crate::regions::Regions;
+use crate::runs::Choices;
 use crate::sites::{Mode, Sites};
 use crate::{GuestAddr, Tool};
 
@@ -43,6 +44,7 @@ pub(crate) struct Environment<'a, T> {
     pub settings: Settings,
     pub regions: &'a Regions,
     pub sites: &'a Sites,
+    pub runs: &'a Choices,
     pub stubs: &'a Stubs,
     pub table: &'a LookupTable,
     pub arena: &'a Arena,

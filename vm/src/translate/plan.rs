@@ -7,7 +7,7 @@ use super::decode::{Block, Kind, Source};
 use super::flags::Liveness;
 use crate::sites::Mode;
 use crate::tool::{Operand, Place, Watch};
-use crate::{AccessKind, GuestAddr, Tool};
+use crate::{AccessKind, CodeAddr, GuestAddr, Tool};
 
 /// The memory that an instruction reads or writes, but for the slots that it pushes or pops.
 pub(crate) fn explicit_accesses<'a>(
@@ -50,7 +50,8 @@ fn is_computed(instruction: &Instruction) -> bool {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Way {
-    Inline { mergeable: bool },
+    Inline { mergeable: bool, deferrable: bool },
+    Routine(CodeAddr),
     Call,
     Computed,
 }
@@ -90,6 +91,11 @@ impl Plan {
         checks
             .iter()
             .map(|check| check.of)
+            .chain(
+                (0..len).filter(|&index| {
+                    matches!(block.facts[index].kind, Kind::IndirectCall | Kind::IndirectJump)
+                }),
+            )
             .chain(loops.iter().copied())
             .for_each(|index| wanted[index] = true);
         let flags_live = Liveness { env, source }.before_each(block, &wanted);
@@ -130,7 +136,9 @@ fn check_of<T: Tool>(env: &Environment<T>, block: &Block, index: usize) -> Optio
     let (tag, way) = match env.tool.watch(&operand) {
         Watch::No => return None,
         Watch::Inline { tag, .. } | Watch::Call { tag } if computed => (tag, Way::Computed),
-        Watch::Inline { tag, mergeable } => (tag, Way::Inline { mergeable }),
+        Watch::Inline { tag, mergeable, deferrable } => (tag, Way::Inline { mergeable, deferrable }),
+        Watch::Routine { tag, .. } if computed => (tag, Way::Computed),
+        Watch::Routine { tag, routine } => (tag, Way::Routine(routine)),
         Watch::Call { tag } => (tag, Way::Call),
     };
     Some(Check { of: index, at: index, kind, size, tag, way })
@@ -181,7 +189,7 @@ fn same_operand(a: &Instruction, b: &Instruction) -> bool {
 
 /// Adds a check, leaving out whichever of it and an earlier one of the same bytes says nothing more.
 fn add_unless_covered(checks: &mut Vec<Check>, check: Check, block: &Block) {
-    let mergeable = |check: &Check| check.way == Way::Inline { mergeable: true };
+    let mergeable = |check: &Check| matches!(check.way, Way::Inline { mergeable: true, .. });
     let registers = address_registers(&block.code[check.of]);
     let twin = checks.iter().rposition(|earlier| {
         !matches!(earlier.way, Way::Inline { .. })

@@ -30,7 +30,7 @@ impl Tool for Checker {
     }
 
     fn watch(&self, _: &Operand) -> Watch {
-        Watch::Inline { tag: 0, mergeable: true }
+        Watch::Inline { tag: 0, mergeable: true, deferrable: false }
     }
 
     fn emit_check(
@@ -105,6 +105,7 @@ fn listing(watch_memory: bool, guest: impl FnOnce(&mut CodeAssembler) -> Result<
         settings: Settings { count_branches: true, watch_memory, exact_flags: false },
         regions: &regions,
         sites: &Sites::new().unwrap(),
+        runs: &Default::default(),
         stubs: &stubs,
         table: &table,
         arena: &arena,
