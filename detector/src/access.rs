@@ -47,6 +47,9 @@ impl Event<'_, '_> {
     #[inline(never)]
     fn check_range(&mut self, kind: Kind, address: u64, size: u64, class: Class) {
         let access = Access { kind, address, size };
+        if kind == Kind::Read {
+            self.notice_constant(address);
+        }
         let guest = &mut *self.guest;
         let mut outcome = Outcome::default();
         self.detector.races.check(

@@ -55,6 +55,10 @@ impl Checks {
         Ok(Self { emitter, plain, atomic, ranges })
     }
 
+    pub fn range(&self, kind: Kind) -> CodeAddr {
+        self.plain[kind as usize][Width::Any as usize]
+    }
+
     pub fn routine_for(&self, meaning: Meaning) -> Option<CodeAddr> {
         let Meaning::Contract(contract) = meaning else { return None };
         RANGES.iter().position(|&(known, _)| known == contract).map(|index| self.ranges[index])

@@ -13,6 +13,7 @@ mod callbacks;
 mod calls;
 mod checks;
 mod classify;
+mod constants;
 mod contracts;
 mod descriptors;
 mod event;

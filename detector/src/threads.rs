@@ -13,6 +13,7 @@ use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
 
 use crate::annotations::Progress;
 use crate::classify::Class;
+use crate::constants::Variable;
 use crate::event::Event;
 use crate::scopes::Scope;
 use crate::sync::{Awaited, Bid, Round};
@@ -39,6 +40,7 @@ pub struct Thread {
     /// The addresses of those that it has taken and not posted since, latest first.
     pub(crate) semaphores: SmallVec<[u64; 2]>,
     pub(crate) scope: Scope,
+    pub(crate) variable: Variable,
     /// The start function that was given to a creation under way.
     pub(crate) starting: Option<GuestAddr>,
     /// What the hooked call that it is in may block on, and whether other threads have been told.
@@ -177,6 +179,7 @@ impl Detector {
             has_news: false,
             semaphores: SmallVec::new(),
             scope: Scope::default(),
+            variable: Variable::default(),
             starting: None,
             awaits: None,
             is_waiting: false,

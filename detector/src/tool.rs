@@ -199,6 +199,10 @@ impl Tool for Detector {
         checks.inline(asm, race_kind(kind), size, miss).map(Some)
     }
 
+    fn range_routine(&self, kind: AccessKind) -> Option<CodeAddr> {
+        Some(self.checks.as_ref()?.range(race_kind(kind)))
+    }
+
     fn has_second_check(&self, kind: AccessKind, size: u16) -> bool {
         self.checks.as_ref().is_some_and(|checks| checks.emitter.has_second_test(race_kind(kind), size))
     }

@@ -98,6 +98,8 @@ const _: () = assert!(size_of::<Record>() == 8);
 
 impl Record {
     pub const EMPTY: Self = Self(0);
+    /// The set of readers of memory that cannot be written. It has no records, and counts as having any.
+    pub const EVERYONE: Self = Self((Special::Set as u64) << TAG_SHIFT | 0xff << BYTES_SHIFT);
 
     #[inline]
     pub fn new(epoch: Epoch, bytes: u8, context: Context) -> Self {
@@ -119,6 +121,12 @@ impl Record {
         Self(Self::special(Special::Set, bytes).0 | high | offset << CONTEXT_SHIFT)
     }
 
+    #[inline]
+    pub fn is_collectable(self) -> bool {
+        self.is(Special::Set) && self != Self::EVERYONE
+    }
+
+    #[inline]
     pub fn set_offset(self) -> u64 {
         u64::from(self.epoch().0 >> (TAG_SHIFT + 2)) << (64 - CONTEXT_SHIFT) | u64::from(self.context().0)
     }

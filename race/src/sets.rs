@@ -34,7 +34,7 @@ impl Sets {
         let threshold = AtomicU64::new(least_words);
         Ok(Self {
             memory,
-            next: AtomicU64::new(0),
+            next: AtomicU64::new(1),
             threshold,
             least_words,
             wants_collection: AtomicBool::new(false),
@@ -123,10 +123,10 @@ impl Sets {
             }
             [Kind::Read, Kind::Write].into_iter().fold(false, |any, kind| {
                 let [first, second] = cell.pair(kind);
-                if second.is(Special::Set) {
+                if second.is_collectable() {
                     cell.set_pair(kind, [first, self.forward(second)]);
                 }
-                any | second.is(Special::Set)
+                any | second.is_collectable()
             })
         });
         // The next collection waits until it can be paid for by the sets made meanwhile.
@@ -159,7 +159,8 @@ impl Sets {
     }
 
     fn begin_at(&self, offset: u64) {
-        self.next.store(offset, Relaxed);
+        // The first word of all is the length of `Record::EVERYONE`.
+        self.next.store(offset + 1, Relaxed);
         self.recent().iter().for_each(|[_, recent]| recent.store(0, Relaxed));
     }
 }

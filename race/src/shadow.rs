@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::lock;
 use crate::mapping::{Directory, Mapping, PAGE, View};
-use crate::record::{Kind, Record, Special};
+use crate::record::{Kind, Record};
 
 pub(crate) const CHUNK_BITS: u32 = 30;
 pub(crate) const CHUNKS: usize = 1 << (47 - CHUNK_BITS);
@@ -88,7 +88,7 @@ impl Cell<'_> {
         if second != Record::EMPTY {
             self.second_word(kind).store(second.0, Release);
         }
-        if second.is(Special::Set) && self.chunk.raise_flag(self.granule, HAS_SETS) {
+        if second.is_collectable() && self.chunk.raise_flag(self.granule, HAS_SETS) {
             self.chunk.shadow.note_sets(self.granule);
         }
         self.set_first(kind, first.with_more(second != Record::EMPTY));

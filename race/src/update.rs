@@ -138,6 +138,9 @@ impl Races {
         [mut first, mut set]: [Record; 2],
         bytes: u8,
     ) -> Option<[Record; 2]> {
+        if set == Record::EVERYONE {
+            return Some([first, set]);
+        }
         let epoch = thread.epoch;
         let part_in = |set| {
             let own = |record: Record| if record.epoch() == epoch { record.bytes() } else { 0 };
@@ -258,6 +261,21 @@ impl Races {
             [second] => [first, second],
             _ => [first, self.sets.intern(&rest)],
         }
+    }
+
+    /// Whether a read of `address` would need a set, though nothing has been seen to write there.
+    #[inline(always)]
+    pub fn may_be_constant(&self, address: u64) -> bool {
+        self.shadow
+            .existing_cell(address)
+            .is_some_and(|cell| cell.first(Kind::Read).more() && cell.first(Kind::Write) == Record::EMPTY)
+    }
+
+    /// Nothing can write the granule, so its readers need not be remembered.
+    pub fn make_constant(&self, address: u64) {
+        self.shadow
+            .existing_cell(address)
+            .inspect(|cell| cell.set_pair(Kind::Read, [Record::EMPTY, Record::EVERYONE]));
     }
 
     /// Takes bytes that have just been written out of the reads in `pair`, and returns what is left.

@@ -169,8 +169,7 @@ fn extents(
         Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq => {
             masked(registers.signs(instruction.op1_register(), element, size / element), element);
         }
-        Vcompressps | Vcompresspd | Vpcompressb | Vpcompressw | Vpcompressd | Vpcompressq | Vexpandps
-        | Vexpandpd | Vpexpandb | Vpexpandw | Vpexpandd | Vpexpandq => {
+        _ if is_packing(instruction) => {
             let lanes = registers.opmask(instruction) & u64::MAX >> (64 - size / element);
             visit(start, u64::from(lanes.count_ones()) * element as u64);
         }
@@ -193,8 +192,28 @@ fn extents(
     }
 }
 
+/// Whether the elements that its mask picks lie side by side in memory.
+pub(crate) fn is_packing(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(
+        instruction.mnemonic(),
+        Vcompressps
+            | Vcompresspd
+            | Vpcompressb
+            | Vpcompressw
+            | Vpcompressd
+            | Vpcompressq
+            | Vexpandps
+            | Vexpandpd
+            | Vpexpandb
+            | Vpexpandw
+            | Vpexpandd
+            | Vpexpandq
+    )
+}
+
 /// Whether bit `n` of the mask governs element `n` in memory. Shuffles and broadcasts read it all.
-fn masks_by_element(instruction: &Instruction) -> bool {
+pub(crate) fn masks_by_element(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     const REARRANGING: [&str; 16] = [
         "perm",

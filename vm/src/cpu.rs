@@ -58,6 +58,8 @@ pub(crate) struct Cpu {
     pub tool: [u64; TOOL_WORDS],
     /// Keeps an access's address while its check takes it apart.
     pub run_address: u64,
+    /// That of a masked access, on its way through the tool's routine.
+    pub size: u64,
     /// The missed checks before the next is sampled.
     pub countdown: i32,
     pub has_runs: bool,

@@ -1,8 +1,8 @@
 //! A tool's view of the thread that an event happened on.
 
-use std::sync::atomic::Ordering::Relaxed;
-
+use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::cpu;
 use crate::hidden::Hidden;
@@ -80,8 +80,13 @@ impl Guest<'_> {
         visible(sites, [here].into_iter().chain(self.vcpu.frames().iter().map(|frame| frame.site.site())))
     }
 
+    /// The addresses around `address` that are mapped as it is, and how.
+    pub fn region_at(&self, address: GuestAddr) -> Option<(Range<GuestAddr>, Attributes)> {
+        lock(&self.vcpu.engine.regions).at(address)
+    }
+
     pub fn mapping_at(&self, address: GuestAddr) -> Option<Attributes> {
-        lock(&self.vcpu.engine.regions).at(address).map(|(_, attributes)| attributes)
+        self.region_at(address).map(|(_, attributes)| attributes)
     }
 
     /// Only in a client request: has a function of the guest's run unobserved, and its result be the answer.

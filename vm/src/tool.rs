@@ -313,6 +313,11 @@ pub trait Tool: Sync + 'static {
         asm.jmp(miss).map(|()| None)
     }
 
+    /// One of the tool's [`Routines`] for an access of `r15` bytes at `r11`.
+    fn range_routine(&self, kind: AccessKind) -> Option<CodeAddr> {
+        None
+    }
+
     fn has_second_check(&self, kind: AccessKind, size: u16) -> bool {
         false
     }

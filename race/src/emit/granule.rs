@@ -7,7 +7,7 @@
 use iced_x86::code_asm::*;
 
 use super::{Emitted, Emitter, MEMORY, PATTERN, Width};
-use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, TAG_SHIFT};
+use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, Record, TAG_SHIFT};
 use crate::shadow::{TO_SECOND, position};
 use crate::thread::{MEMO, MEMO_ENTRIES};
 
@@ -228,7 +228,21 @@ impl<'a> Granule<'a> {
 
     /// Looks the set up in the thread's memo.
     fn recall(&self, asm: &mut CodeAssembler) -> Emitted {
-        let unknown = asm.create_label();
+        let [unknown, ordinary] = std::array::from_fn(|_| asm.create_label());
+        asm.mov(rax, Record::EVERYONE.0)?;
+        asm.cmp(rax, rdi)?;
+        asm.jne(ordinary)?;
+        asm.mov(rax, self.epoch())?;
+        asm.bts(rax, MORE_BIT)?;
+        if self.emitter.serial {
+            asm.mov(self.first(Kind::Read), rax)?;
+        } else {
+            asm.mov(rcx + MEMO as i32, rdi)?;
+            asm.mov(rcx + (MEMO as i32 + 8), rax)?;
+        }
+        asm.jmp(self.done)?;
+
+        bind(asm, ordinary)?;
         asm.mov(rax, rdi)?;
         asm.shr(rax, CONTEXT_SHIFT - 1)?;
         asm.and(eax, (MEMO_ENTRIES as u32 - 1) * 2)?;

@@ -74,6 +74,25 @@ fn neighbours_new_epochs_and_ordered_threads_need_no_rust() {
 }
 
 #[test]
+fn constant_memory_needs_no_rust_and_is_checked_again_once_written() {
+    for serial in [true, false] {
+        let mut bench = Bench::new(serial);
+        bench.races.make_constant(ADDRESS);
+        for (who, offset) in (0..4).flat_map(|who| (0..8).map(move |offset| (who, offset))) {
+            bench.hand_over(who, who);
+            assert_eq!(
+                [0; 2].map(|_| bench.access(who, Kind::Read, offset, 1)),
+                [Path::Routine, Path::Inline]
+            );
+        }
+        bench.access(0, Kind::Write, 0, 4);
+        let read = Access { kind: Kind::Read, address: ADDRESS, size: 4 };
+        assert_eq!(bench.machine.check(&mut bench.threads[1], read, Some(Context(1))), Path::Rust);
+        assert_eq!(bench.races.access(&mut bench.threads[1], read, || Context(1)).conflicts.len(), 1);
+    }
+}
+
+#[test]
 fn readers_in_a_set_soon_need_no_rust() {
     for (serial, size) in SIZES.into_iter().flat_map(|size| [(true, size), (false, size)]) {
         let mut bench = Bench::new(serial);

@@ -173,7 +173,8 @@ impl<T: Tool> Thread<T> {
     #[inline(always)]
     pub fn access_at(&self, site: SiteId, address: GuestAddr) -> Access {
         let site = self.vcpu.engine.sites.get(site);
-        Access { kind: site.role.access_kind(), address, size: site.size.into(), tag: site.tag }
+        let size = if site.size != 0 { site.size.into() } else { self.vcpu.cpu.size };
+        Access { kind: site.role.access_kind(), address, size, tag: site.tag }
     }
 }
 

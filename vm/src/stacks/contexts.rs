@@ -35,11 +35,19 @@ const DEEP_LIMIT: u32 = StackId::LIMIT - (1 << 20);
 const BUCKET_BITS: u32 = 22;
 /// The buckets in use start few, so that they stay in the processor's caches.
 const FIRST_BUCKETS: u32 = 1 << 10;
-const BUCKETS: usize = 64;
+const MASK: usize = RECENT * 8;
+const BUCKETS: usize = MASK + 64;
 const BUCKET_BYTES: usize = BUCKETS + (4 << BUCKET_BITS);
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A mask for the buckets in use, the buckets, then nodes of two words:
+/// Recent answers, in front of the buckets. The sites of one function are numbered together, so its
+/// answers under one parent share cache lines. An entry is a context above a tag, and the tag and the place
+/// together tell any two questions apart.
+const RECENT: usize = 1 << 16;
+const RECENT_MULTIPLIER: u32 = 0x9e37;
+const TAG_SCALE: u32 = 8;
+
+/// The recent answers, a mask for the buckets in use, the buckets, then nodes of two words:
 /// `parent << 32 | site`, and `next << 32 | context`. A bucket or
 /// a `next` holds twice a node's index, which is its offset in words.
 pub(crate) struct Contexts {
@@ -51,7 +59,7 @@ pub(crate) struct Contexts {
 impl Contexts {
     pub fn new() -> io::Result<Self> {
         let table = Region::new(BUCKET_BYTES as u64 + (u64::from(StackId::LIMIT) + 1) * 16)?;
-        table.half_words()[0].store(FIRST_BUCKETS - 1, Relaxed);
+        table.half_words()[MASK / 4].store(FIRST_BUCKETS - 1, Relaxed);
         Ok(Self { table, count: Mutex::new(StackId::EMPTY.0 + 1), exhausted: AtomicBool::new(false) })
     }
 
@@ -63,7 +71,7 @@ impl Contexts {
     #[inline(always)]
     fn bucket(&self, key: u64) -> &AtomicU32 {
         let (words, hash) = (self.table.half_words(), key.wrapping_mul(MULTIPLIER) >> (64 - BUCKET_BITS));
-        &words[BUCKETS / 4 + (hash as u32 & words[0].load(Relaxed)) as usize]
+        &words[BUCKETS / 4 + (hash as u32 & words[MASK / 4].load(Relaxed)) as usize]
     }
 
     #[inline(always)]
@@ -81,6 +89,19 @@ impl Contexts {
 
     #[inline(always)]
     pub fn child(&self, parent: StackId, site: SiteId) -> StackId {
+        let index = parent.0.wrapping_mul(RECENT_MULTIPLIER).wrapping_add(site.0) as usize % RECENT;
+        let tag = Payload::naming(site).0.wrapping_mul(TAG_SCALE).wrapping_add(parent.0);
+        let (recent, entry) = (&self.table.words()[index], self.table.words()[index].load(Relaxed));
+        if entry as u32 == tag {
+            return StackId((entry >> 32) as u32);
+        }
+        let context = self.search(parent, site);
+        recent.store(u64::from(context.0) << 32 | u64::from(tag), Relaxed);
+        context
+    }
+
+    #[inline(never)]
+    fn search(&self, parent: StackId, site: SiteId) -> StackId {
         let key = u64::from(parent.0) << 32 | u64::from(Payload::naming(site).0);
         self.find(key).unwrap_or_else(|| self.add(key, parent, site))
     }
@@ -101,7 +122,7 @@ impl Contexts {
         self.nodes()[*count as usize * 2].store(key, Relaxed);
         self.chain(*count, context.0);
         *count += 1;
-        let mask = &self.table.half_words()[0];
+        let mask = &self.table.half_words()[MASK / 4];
         if *count > mask.load(Relaxed) / 2 && mask.load(Relaxed) < (1 << BUCKET_BITS) - 1 {
             let old = &self.table.half_words()[BUCKETS / 4..][..=mask.load(Relaxed) as usize];
             old.iter().for_each(|bucket| bucket.store(0, Relaxed));
@@ -145,32 +166,71 @@ impl Contexts {
     /// In: `eax`, the payload of an access. Out: `eax`, its context, or zero if that is not in the
     /// tree yet. Clobbers `rcx`, `rdx` and the flags.
     pub fn emit_current(&self, asm: &mut CodeAssembler) -> Result<(), IcedError> {
-        let [mut child, mut compare, mut chain, mut unnamed, mut outwards, mut inwards, mut unknown] =
-            std::array::from_fn(|_| asm.create_label());
+        let [
+            mut table,
+            mut child,
+            mut search,
+            mut compare,
+            mut chain,
+            mut unnamed,
+            mut outwards,
+            mut inwards,
+            mut unknown,
+        ] = std::array::from_fn(|_| asm.create_label());
         let (site, context) = (offset_of!(Frame, site) as i32, offset_of!(Frame, context) as i32);
         asm.mov(rdx, slot!(shadow_sp))?;
         asm.mov(edx, rdx + context)?;
         asm.test(edx, edx)?;
         asm.jz(unnamed)?;
 
+        // In: the parent in `edx`.
+        let site_shift = Payload::naming(SiteId(1)).0.ilog2();
+        let find_recent = |asm: &mut CodeAssembler| {
+            asm.imul_3(ecx, edx, RECENT_MULTIPLIER << site_shift)?;
+            asm.add(ecx, eax)?;
+            asm.and(ecx, (RECENT as u32 - 1) << site_shift)?;
+            asm.shr(ecx, site_shift - 3)?;
+            asm.add(rcx, ptr(table))
+        };
         asm.set_label(&mut child)?;
+        find_recent(asm)?;
+        asm.mov(rcx, ptr(rcx))?;
+        asm.lea(edx, rdx + rax * TAG_SCALE)?;
+        asm.cmp(edx, ecx)?;
+        asm.jne(search)?;
+        asm.shr(rcx, 32)?;
+        asm.mov(eax, ecx)?;
+        asm.ret()?;
+
+        asm.set_label(&mut search)?;
+        asm.lea(ecx, rax * TAG_SCALE)?;
+        asm.sub(edx, ecx)?;
+        find_recent(asm)?;
+        asm.push(rcx)?;
+        asm.lea(ecx, rdx + rax * TAG_SCALE)?;
+        asm.push(rcx)?;
         asm.shl(rdx, 32)?;
         asm.or(rdx, rax)?;
         asm.mov(rax, MULTIPLIER)?;
         asm.imul_2(rax, rdx)?;
         asm.shr(rax, 64 - BUCKET_BITS)?;
         asm.mov(rcx, self.table.start())?;
-        asm.and(eax, ptr(rcx))?;
+        asm.and(eax, rcx + MASK as i32)?;
         asm.mov(eax, rcx + rax * 4 + BUCKETS as i32)?;
         asm.set_label(&mut compare)?;
         asm.cmp(rdx, rcx + rax * 8 + BUCKET_BYTES as i32)?;
         asm.jne(chain)?;
         asm.mov(eax, rcx + rax * 8 + (BUCKET_BYTES as i32 + 8))?;
+        asm.mov(rsp + 4, eax)?;
+        asm.pop(rdx)?;
+        asm.pop(rcx)?;
+        asm.mov(ptr(rcx), rdx)?;
         asm.ret()?;
         asm.set_label(&mut chain)?;
         asm.mov(eax, rcx + rax * 8 + (BUCKET_BYTES as i32 + 12))?;
         asm.test(eax, eax)?;
         asm.jnz(compare)?;
+        asm.add(rsp, 16)?;
         asm.ret()?;
 
         // A frame gets its context when it first needs one. The bottom frame always has one.
@@ -199,7 +259,9 @@ impl Contexts {
         asm.set_label(&mut unknown)?;
         asm.pop(rcx)?;
         asm.pop(rsi)?;
-        asm.ret()
+        asm.ret()?;
+        asm.set_label(&mut table)?;
+        asm.dq(&[self.table.start()])
     }
 }
 

@@ -58,6 +58,12 @@ impl<T: Tool> Thread<T> {
             if signals::TRIED_TO_STEP.load(Relaxed) {
                 tool.shortfall(Shortfall::Refused("single-stepping by the trap flag"));
             }
+            let (engine, standard_error) = (guest.vcpu.engine, &guest.vcpu.process.standard_error);
+            if let Some((text, standard_error)) =
+                engine.stats.render(engine, tool).zip(standard_error.as_ref())
+            {
+                let _ = standard_error.write_all(text.as_bytes());
+            }
             tool.finish(state, ending, &mut guest)
         })
     }

@@ -10,7 +10,7 @@ use super::plan::{Check, Way};
 use crate::cache::Origin;
 use crate::cpu::{self, slot};
 use crate::gate::{self, CodeAddr, Payload, Reason};
-use crate::sites::{Role, Site};
+use crate::sites::{Role, Site, SiteId};
 use crate::{AccessKind, GuestAddr, Tool};
 
 impl<T: Tool> Emitter<'_, T> {
@@ -24,13 +24,12 @@ impl<T: Tool> Emitter<'_, T> {
             ..Site::plain(GuestAddr(instruction.ip()), self.mode)
         };
         let site = self.env.sites.intern(site);
-        if check.way == Way::Computed {
-            self.take_scratch();
-            return gate::emit_call(
-                &mut self.asm,
-                self.env.stubs.gate,
-                Payload::new(Reason::ComputedAccess, site.0),
-            );
+        match check.way {
+            Way::Computed => return self.computed(site),
+            Way::Masked { element } => {
+                return self.masked(check.kind, site, instruction, element, flags_live);
+            }
+            _ => {}
         }
         // A tool may read what an exchange is about to store, and the light gate leaves these registers out.
         let is_left_out = {
@@ -70,6 +69,68 @@ impl<T: Tool> Emitter<'_, T> {
         }
         self.bind(back)?;
         if flags_live { self.restore_flags() } else { Ok(()) }
+    }
+
+    fn computed(&mut self, site: SiteId) -> Emitted {
+        self.take_scratch();
+        gate::emit_call(&mut self.asm, self.env.stubs.gate, Payload::new(Reason::ComputedAccess, site.0))
+    }
+
+    /// Hands the tool's routine the bytes that an opmask picks, if they are all in a row.
+    fn masked(
+        &mut self,
+        kind: AccessKind,
+        site: SiteId,
+        instruction: &Instruction,
+        element: u8,
+        flags_live: bool,
+    ) -> Emitted {
+        let [scattered, checked, done] = std::array::from_fn(|_| self.asm.create_label());
+        let size = instruction.memory_size().size() as u32;
+        self.load_address(instruction)?;
+        if flags_live {
+            self.save_flags()?;
+        }
+        self.asm.add_instruction(Instruction::with2(
+            Code::VEX_Kmovq_r64_kr,
+            Register::R15,
+            instruction.op_mask(),
+        )?)?;
+        match size.checked_div(element.into()) {
+            Some(lanes @ ..64) => {
+                self.asm.shl(r15, 64 - lanes).and_then(|()| self.asm.shr(r15, 64 - lanes))?
+            }
+            _ => self.asm.test(r15, r15)?,
+        }
+        self.asm.jz(checked)?;
+        if element == 0 {
+            self.asm.mov(r15d, size)?;
+        } else {
+            self.asm.tzcnt(r10, r15)?;
+            self.asm.shrx(r15, r15, r10)?;
+            self.asm.lea(r11, r11 + r10 * u32::from(element))?;
+            self.asm.lea(r10, r15 + 1)?;
+            self.asm.test(r10, r15)?;
+            self.asm.jnz(scattered)?;
+            self.asm.popcnt(r15, r15)?;
+            self.asm.shl(r15d, element.ilog2())?;
+        }
+        self.asm.mov(slot!(size), r15)?;
+        let routine = self.env.tool.range_routine(kind).unwrap_or(self.env.stubs.light_gate);
+        gate::emit_call(&mut self.asm, routine, Payload::naming(site))?;
+        self.bind(checked)?;
+        if flags_live {
+            self.restore_flags()?;
+        }
+        if element != 0 {
+            self.asm.jmp(done)?;
+            self.bind(scattered)?;
+            if flags_live {
+                self.restore_flags()?;
+            }
+            self.computed(site)?;
+        }
+        self.bind(done)
     }
 
     /// Emits the tool's fast test, which goes to `miss`, or after a fault to the cold stub with the index `resume`.

@@ -5,6 +5,7 @@ use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Registe
 use super::Environment;
 use super::decode::{Block, Kind, Source};
 use super::flags::Liveness;
+use crate::computed::{is_packing, masks_by_element};
 use crate::sites::Mode;
 use crate::tool::{Operand, Place, Watch};
 use crate::{AccessKind, CodeAddr, GuestAddr, Tool};
@@ -37,7 +38,7 @@ fn is_computed(instruction: &Instruction) -> bool {
     match instruction.mnemonic() {
         Bt | Bts | Btr | Btc => instruction.op1_kind() == OpKind::Register,
         Xlatb | Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq | Movdir64b => true,
-        Vcompressps | Vcompresspd | Vpcompressb | Vpcompressw | Vpcompressd | Vpcompressq => true,
+        _ if is_packing(instruction) && instruction.op0_kind() == OpKind::Memory => true,
         Pop => instruction.memory_base() == Register::RSP,
         _ => {
             instruction.op_mask() != Register::None
@@ -48,11 +49,32 @@ fn is_computed(instruction: &Instruction) -> bool {
     }
 }
 
+/// For an instruction whose opmask is all that is irregular about it: see [`Way::Masked`].
+fn masked_element(instruction: &Instruction) -> Option<u8> {
+    let element = instruction.memory_size().element_size();
+    let is_simple = instruction.op_mask() != Register::None
+        && !instruction.is_vsib()
+        && !is_packing(instruction)
+        && instruction.memory_size().size() != 0
+        && is_x86_feature_detected!("avx512bw");
+    match is_simple.then(|| masks_by_element(instruction))? {
+        true => matches!(element, 1 | 2 | 4 | 8).then_some(element as u8),
+        false => Some(0),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Way {
-    Inline { mergeable: bool, deferrable: bool },
+    Inline {
+        mergeable: bool,
+        deferrable: bool,
+    },
     Routine(CodeAddr),
     Call,
+    /// An opmask picks elements of this many bytes, or with zero, all or nothing.
+    Masked {
+        element: u8,
+    },
     Computed,
 }
 
@@ -135,6 +157,9 @@ fn check_of<T: Tool>(env: &Environment<T>, block: &Block, index: usize) -> Optio
         Operand { kind, size, place: place_of(env, instruction), locked, code: &block.code[index..] };
     let (tag, way) = match env.tool.watch(&operand) {
         Watch::No => return None,
+        Watch::Inline { tag, .. } if let Some(element) = masked_element(instruction) => {
+            (tag, Way::Masked { element })
+        }
         Watch::Inline { tag, .. } | Watch::Call { tag } if computed => (tag, Way::Computed),
         Watch::Inline { tag, mergeable, deferrable } => (tag, Way::Inline { mergeable, deferrable }),
         Watch::Routine { tag, .. } if computed => (tag, Way::Computed),
