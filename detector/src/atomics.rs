@@ -85,6 +85,10 @@ impl Event<'_, '_> {
     /// Makes the object at an address an atomic one that is wide enough, and acquires it if asked.
     fn claim(&mut self, access: Access, acquire: bool) {
         let displaced = self.detector.objects.with(&self.detector.races, access.address, |object| {
+            // When threads run at once, another may have shown the word to be a lock since we looked.
+            if acquire && access.size == 4 && matches!(object, Some(Object::Lock(lock)) if lock.is_rust()) {
+                return None;
+            }
             let mut atomic = match object.take_if(|object| matches!(object, Object::Atomic(_))) {
                 Some(Object::Atomic(atomic)) => atomic,
                 _ => Atomic::default(),

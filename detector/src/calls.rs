@@ -2,7 +2,7 @@
 
 use locks::Attempt;
 use race::Access;
-use reports::LockKind;
+use reports::{LockKind, Misuse, What};
 use vm::{Call, GuestAddr, memory, with_vector_state_saved};
 
 use crate::access::race_kind;
@@ -55,14 +55,14 @@ impl Event<'_, '_> {
             Meaning::Notify { all } => self.notify(object, all),
             Meaning::BarrierWait => self.arrive(object),
             Meaning::SemaphorePost => self.signal(object),
-            Meaning::SemaphoreWait => self.thread.awaits = Some(Awaited::Object(object, LockKind::Semaphore)),
+            Meaning::SemaphoreWait => self.await_post(object),
             Meaning::Once => self.begin_once(args[0]),
             Meaning::Annotation(annotation) => self.annotation_called(Function(call.tag), annotation, args),
             Meaning::UnlockStream => self.signal(Key::Stream(args[0])),
             Meaning::CreateThread { start } => {
                 self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
             }
-            Meaning::Join => call.note = self.begin_join(GuestAddr(args[0])),
+            Meaning::Join { .. } => call.note = self.begin_join(GuestAddr(args[0])),
             Meaning::TakeCallbacks(guard) => self.hook_callbacks(guard, args),
             Meaning::Callback(guard) => call.note = self.begin_callback(guard, args).into(),
             Meaning::LendResults => {
@@ -86,6 +86,13 @@ impl Event<'_, '_> {
         }
     }
 
+    /// An opaque function has written through a pointer that the program gave it, unless that is null.
+    fn stored_result(&mut self, address: u64, size: u8) {
+        if address != 0 && self.detector.is_threaded() {
+            self.plain(Access { kind: race::Kind::Write, address, size: size.into() });
+        }
+    }
+
     #[inline]
     pub fn leave(&mut self, call: &Call, result: Option<u64>) {
         let (function, args) = (Function(call.tag), &call.args);
@@ -103,19 +110,34 @@ impl Event<'_, '_> {
             (Meaning::Lock(kind, mode, attempt), _) if matches!(status, Some(0 | libc::EOWNERDEAD)) => {
                 self.locked(object, kind, mode, attempt);
             }
-            (Meaning::Lock(kind, _, Attempt::Blocking), Some(error)) => {
-                self.lock_refused(object, kind, error as i32)
-            }
+            // glibc answers so to a try by the owner of some mutexes, which is a legal way to ask.
+            (Meaning::Lock(..), _)
+                if status == Some(libc::EDEADLK) && function.name() == Some("pthread_mutex_trylock") => {}
+            (Meaning::Lock(kind, ..), Some(error)) => self.lock_refused(object, kind, error as i32),
             // The mutex is taken again after a time-out or a cancellation too.
-            (Meaning::ConditionWait, _) => self.end_wait(object, Key::Native(args[1]), call.note != 0),
+            (Meaning::ConditionWait, _) => {
+                self.end_wait(object, Key::Native(args[1]), call.note != 0);
+                if status == Some(libc::EINVAL) {
+                    self.report_misuse(Misuse::CallFailed, What::Wait, object, LockKind::Condition, None);
+                }
+            }
             (Meaning::BarrierWait, _) => self.depart(),
-            (Meaning::SemaphoreWait, _) if status == Some(0) => self.receive(object),
+            (Meaning::SemaphoreWait, _) if status == Some(0) => self.take_post(object),
+            (Meaning::SemaphoreValue, _) if status == Some(0) => {
+                self.notice_post(object);
+                self.stored_result(args[1], size_of::<i32>() as u8);
+            }
             (Meaning::Once, Some(_)) => self.receive(object),
             (Meaning::Callback(guard), _) if call.note != 0 => self.end_callback(guard, args),
             (Meaning::LockStream, _) => self.receive(Key::Stream(args[0])),
             (Meaning::CreateThread { .. }, _) => self.thread.starting = None,
-            (Meaning::Join, _) if status == Some(0) => self.joined(call.note),
-            (Meaning::Join, _) if matches!(status, Some(libc::EDEADLK | libc::EINVAL | libc::ESRCH)) => {
+            (Meaning::Join { result }, _) if status == Some(0) => {
+                self.joined(call.note);
+                self.stored_result(args[1], result);
+            }
+            (Meaning::Join { .. }, _)
+                if matches!(status, Some(libc::EDEADLK | libc::EINVAL | libc::ESRCH)) =>
+            {
                 self.report_bad_join()
             }
             (Meaning::Annotation(annotation), Some(handle)) => self.annotation_returned(annotation, handle),

@@ -48,6 +48,8 @@ pub(crate) enum Meaning {
     BarrierWait,
     SemaphorePost,
     SemaphoreWait,
+    /// Stores an `int` where its second argument points.
+    SemaphoreValue,
     Once,
     /// The program's own use of a stream's lock, which unlike the library's orders its accesses.
     LockStream,
@@ -56,7 +58,10 @@ pub(crate) enum Meaning {
     CreateThread {
         start: Arg,
     },
-    Join,
+    /// Stores a result of this size where its second argument points.
+    Join {
+        result: u8,
+    },
     NameThread,
 
     OpenLibrary,
@@ -186,14 +191,16 @@ const C_LIBRARY: Rows = &[
     ("pthread_cond_broadcast cnd_broadcast", Notify { all: true }),
     ("pthread_barrier_wait", BarrierWait),
     ("sem_post", SemaphorePost),
-    ("sem_wait sem_trywait sem_timedwait sem_clockwait sem_getvalue", SemaphoreWait),
+    ("sem_wait sem_trywait sem_timedwait sem_clockwait", SemaphoreWait),
+    ("sem_getvalue", SemaphoreValue),
     ("pthread_mutex_consistent mallopt malloc_trim mallinfo mallinfo2", Unseen),
     ("pthread_once __pthread_once", Once),
     ("flockfile ftrylockfile", LockStream),
     ("funlockfile", UnlockStream),
     ("pthread_create", CreateThread { start: 2 }),
     ("thrd_create", CreateThread { start: 1 }),
-    ("pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np thrd_join", Join),
+    ("pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np", Join { result: 8 }),
+    ("thrd_join", Join { result: 4 }),
     ("pthread_setname_np", NameThread),
     ("dlopen", OpenLibrary),
     ("setvbuf", LendBuffer { buffer: 1, size: Some(3) }),
@@ -275,7 +282,13 @@ impl Function {
             _ if self.resolved().is_some() => (true, true),
             Contract(_) | HiddenState(..) | Syscall if !threaded => return None,
             Allocate(_) | AllocateInto(_) | Reallocate(_) | UsableSize | TakeWork => (true, true),
-            Lock(..) | ConditionWait | BarrierWait | SemaphoreWait | Join | Destroy(_) => (true, true),
+            Lock(..)
+            | ConditionWait
+            | BarrierWait
+            | SemaphoreWait
+            | SemaphoreValue
+            | Join { .. }
+            | Destroy(_) => (true, true),
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)
             }

@@ -172,7 +172,7 @@ impl Event<'_, '_> {
             }
             SEM_INIT_POST | SEM_DESTROY_PRE => self.replace(semaphore, None),
             SEM_POST_PRE => self.signal(semaphore),
-            SEM_WAIT_POST => self.receive(semaphore),
+            SEM_WAIT_POST => self.take_post(semaphore),
             BARRIER_INIT_PRE => self.init_barrier(barrier, b as u32),
             BARRIER_WAIT_PRE => self.arrive_at_annotated_barrier(barrier),
             BARRIER_DESTROY_PRE => self.destroy(barrier, LockKind::Barrier),
@@ -229,7 +229,7 @@ impl Event<'_, '_> {
                 (name, _) => self.has_no_effect(name),
             },
             SEM_INIT_PRE | SEM_DESTROY_POST => self.replace(semaphore, None),
-            SEM_WAIT_POST => self.receive(semaphore),
+            SEM_WAIT_POST => self.take_post(semaphore),
             SEM_POST_PRE => self.signal(semaphore),
             IGNORE_MUTEX_ORDERING => self.disregard_mutex(a),
             _ => {}

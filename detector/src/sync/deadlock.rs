@@ -23,7 +23,7 @@ pub(crate) enum Awaited {
 const LIBRARY_MUTEX_REACH: u64 = 8;
 const ANNOTATED_LOCK_REACH: u64 = 64;
 
-/// What each thread that sleeps or spins with no time-out waits for, and where.
+/// What each thread that sleeps or spins with no time-out, or finds a semaphore empty, waits for, and where.
 pub(crate) type Waits = FxHashMap<ThreadId, (Awaited, StackId)>;
 
 impl Event<'_, '_> {

@@ -60,12 +60,7 @@ impl Event<'_, '_> {
         if kind == LockKind::Semaphore {
             self.forget_posts(key);
         }
-        // A semaphore has no state before its first post.
-        let unposted = Object::Signal(Default::default());
-        let user = old
-            .as_ref()
-            .or((kind == LockKind::Semaphore).then_some(&unposted))
-            .and_then(|old| self.user_of(key, old));
+        let user = old.as_ref().and_then(|old| self.user_of(key, old));
         let user = user.filter(|&(used, _)| used == kind || !key.is_native()).map(|(_, step)| step);
         let user = user.filter(|_| !self.is_shared_with_processes(key));
         if let (Some(old), Key::Native(address), None) = (&old, key, user) {

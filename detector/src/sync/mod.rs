@@ -53,10 +53,6 @@ impl Key {
         matches!(self, Self::Native(_))
     }
 
-    fn may_be_semaphore(self) -> bool {
-        matches!(self, Self::Native(_) | Self::AnnotatedSemaphore(_))
-    }
-
     pub fn address(self) -> u64 {
         use Key::*;
         let (Native(at)

@@ -6,6 +6,7 @@ use locks::Past;
 use race::{Access, Clock, Kind};
 use reports::{LockKind, Misuse, What};
 
+use super::layout::semaphore_value;
 use super::{Awaited, Key, Object};
 use crate::event::Event;
 use crate::lock;
@@ -30,10 +31,20 @@ pub(crate) struct Round {
 
 impl Event<'_, '_> {
     pub fn signal(&mut self, key: Key) {
-        if key.may_be_semaphore() {
+        if matches!(key, Key::Native(_) | Key::AnnotatedSemaphore(_)) {
             self.hand_over_post(key);
         }
         self.with_signal(key, Self::release);
+    }
+
+    pub fn await_post(&mut self, key: Key) {
+        let awaited = Awaited::Object(key, LockKind::Semaphore);
+        self.thread.awaits = Some(awaited);
+        // The scheduler tells only of sleeps with no time-out, but any sleeper keeps a semaphore in use.
+        if semaphore_value(key.address()) == 0 {
+            self.with_signal(key, |_, _| {});
+            self.wait_for(awaited);
+        }
     }
 
     fn with_signal(&mut self, key: Key, work: impl FnOnce(&mut Self, &mut Clock)) {
@@ -48,22 +59,12 @@ impl Event<'_, '_> {
         });
     }
 
-    /// A wait has succeeded.
     pub fn receive(&mut self, key: Key) {
-        if !self.catch_up_with(key) && key.may_be_semaphore() {
-            self.take_post(key);
-        }
-    }
-
-    /// Returns whether the object is a once-flag.
-    pub(super) fn catch_up_with(&mut self, key: Key) -> bool {
-        let is_once = self.with_object(key, |event, object| {
+        self.with_object(key, |event, object| {
             if let Some(Object::Signal(clock) | Object::Once(clock)) = object {
                 event.acquire(clock);
             }
-            matches!(object, Some(Object::Once(_)))
         });
-        is_once == Some(true)
     }
 
     pub fn begin_once(&mut self, address: u64) {

@@ -77,17 +77,27 @@ impl Event<'_, '_> {
     }
 
     /// A wait for a semaphore has succeeded.
-    pub(in crate::sync) fn take_post(&mut self, key: Key) {
+    pub fn take_post(&mut self, key: Key) {
         let taken = &mut self.thread.semaphores;
         if !taken.contains(&key.address()) {
             taken.truncate(MOST_TAKEN - 1);
             taken.insert(0, key.address());
         }
+        self.learn_from_posts(key, Posts::take);
+    }
+
+    /// The thread has read a semaphore's value.
+    pub fn notice_post(&mut self, key: Key) {
+        self.learn_from_posts(key, |posts| posts.next());
+    }
+
+    fn learn_from_posts(&mut self, key: Key, learn: fn(&mut Posts) -> &Past) {
+        self.receive(key);
         let order = &self.detector.order;
         if order.is_in_use()
             && let Some(posts) = lock(&order.handoffs).semaphores.get_mut(&key.address())
         {
-            self.thread.past.join(posts.take());
+            self.thread.past.join(learn(posts));
         }
     }
 
