@@ -1,5 +1,7 @@
 //! The command line as scripts rely on it: refusals, outputs, statuses, filters and child processes.
 
+#[path = "support/programs.rs"]
+mod programs;
 mod support;
 
 use std::fs::{self, Permissions};
@@ -8,25 +10,10 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use support::compile::compile;
+use programs::{build, ends, unsnarl};
 use support::findings::{findings, marked_lines, records};
 use support::run::{Output, Scratch, Status};
 use support::{FOUND, UNSNARL, in_repository};
-
-fn build(source: &str) -> String {
-    let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
-    let program = compile(compiler, &in_repository(source), &["-g", "-pthread"]);
-    program.unwrap_or_else(|problem| panic!("{source}: {problem}")).display().to_string()
-}
-
-/// Takes `racy` or `clean`, and a status to end with.
-fn ends() -> String {
-    build("tests/programs/ends.c")
-}
-
-fn unsnarl(scratch: &Scratch, arguments: &[&str]) -> Output {
-    scratch.run(Command::new(UNSNARL).args(arguments))
-}
 
 /// Runs with `--json`, and returns that file's text too.
 fn with_json(arguments: &[&str]) -> (Output, String) {

@@ -31,6 +31,11 @@ impl CauseId {
         let parts = class.into_iter().chain(places.iter().map(String::as_str));
         Self(fnv1a(parts.flat_map(|part| part.bytes().chain([0]))))
     }
+
+    /// A key that counts this cause apart when a suppression hides it, as it may for some callers only.
+    pub(crate) fn under(self, suppression: &str) -> Self {
+        Self(fnv1a(self.0.to_le_bytes().into_iter().chain(suppression.bytes())))
+    }
 }
 
 /// The places of the two acquisitions of an edge. A program that takes every lock through one wrapper would

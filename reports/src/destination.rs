@@ -27,6 +27,7 @@ const FIFO_PAUSE: Duration = Duration::from_millis(10);
 pub(crate) enum Channel {
     Text,
     Json,
+    Suppressions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +144,7 @@ fn descriptor_path(descriptor: u32) -> PathBuf {
 }
 
 /// The descriptor behind `/dev/stdout`, `/dev/fd/63` or a link to one of them.
-fn descriptor_named_by(path: &Path) -> Option<u32> {
+pub(crate) fn descriptor_named_by(path: &Path) -> Option<u32> {
     let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
     std::iter::successors(Some(path.to_owned()), follow).take(8).find_map(|link| {
         let folder = link.parent()?;

@@ -1,4 +1,4 @@
-//! Filters by thread and by module.
+//! Filters by thread, module, kind, file and function.
 //!
 //! Invariant: the verdict depends on the finding's data alone, so it is the same live and afterwards.
 
@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::frame::{base_name, without_parameters};
-use crate::{Event, Finding};
+use crate::text::concise;
+use crate::{Event, Finding, Frame, Kind};
 
-/// The patterns of the four options. A glob has `*` and `?`; every other character stands for itself, so
+/// The patterns of the options. A glob has `*` and `?`; every other character stands for itself, so
 /// `operator[]` needs no escapes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
@@ -16,11 +17,19 @@ pub struct Filter {
     pub exclude_threads: Vec<String>,
     pub modules: Vec<String>,
     pub exclude_modules: Vec<String>,
+    pub kinds: Vec<Kind>,
+    pub exclude_kinds: Vec<Kind>,
+    pub files: Vec<String>,
+    pub functions: Vec<String>,
 }
 
 impl Filter {
     pub fn keeps(&self, finding: &Finding) -> bool {
-        passes(&finding.events, &self.threads, &self.exclude_threads, thread_matches)
+        (self.kinds.is_empty() || self.kinds.contains(&finding.kind))
+            && !self.exclude_kinds.contains(&finding.kind)
+            && passes(&finding.events, &self.files, &[], file_matches)
+            && passes(&finding.events, &self.functions, &[], function_matches)
+            && passes(&finding.events, &self.threads, &self.exclude_threads, thread_matches)
             && passes(&finding.events, &self.modules, &self.exclude_modules, module_matches)
     }
 }
@@ -46,10 +55,29 @@ fn thread_matches(pattern: &str, event: &Event) -> bool {
         .any(|name| glob.matches(name))
 }
 
+/// The module that made the access, looking through the C library.
+pub(crate) fn module_of(event: &Event) -> Option<&str> {
+    event.stack.iter().find(|frame| !frame.runtime).or(event.stack.first())?.module.as_deref()
+}
+
 fn module_matches(pattern: &str, event: &Event) -> bool {
-    let frame = event.stack.iter().find(|frame| !frame.runtime).or(event.stack.first());
     let glob = WildMatch::new(pattern);
-    frame
-        .and_then(|frame| frame.module.as_deref())
-        .is_some_and(|path| glob.matches(path) || glob.matches(base_name(path)))
+    module_of(event).is_some_and(|path| glob.matches(path) || glob.matches(base_name(path)))
+}
+
+/// The pattern may leave out leading folders, so `src/bank.c` matches wherever the project was built.
+fn file_matches(pattern: &str, event: &Event) -> bool {
+    let pattern = pattern.trim_start_matches("./");
+    let globs = [WildMatch::new(pattern), WildMatch::new(&format!("*/{pattern}"))];
+    let mut files = event.stack.iter().filter_map(|frame| frame.file.as_deref());
+    files.any(|file| globs.iter().any(|glob| glob.matches(file)))
+}
+
+/// The name may be whole, or as the text report shortens it.
+fn function_matches(pattern: &str, event: &Event) -> bool {
+    let glob = WildMatch::new(pattern);
+    let mut functions = event.stack.iter().filter_map(Frame::qualified_function);
+    functions.any(|name| {
+        [&name, without_parameters(&name), &concise::name(&name)].iter().any(|name| glob.matches(name))
+    })
 }

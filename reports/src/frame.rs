@@ -66,13 +66,17 @@ impl Frame {
     /// Whether the frame is in the C library or in a language's standard library. Unrelated bugs meet in
     /// `std::vector::push_back` as they do in `memcpy`, so neither is the place to point at.
     pub fn is_library(&self) -> bool {
+        self.runtime || self.is_annotation() || self.is_standard()
+    }
+
+    fn is_standard(&self) -> bool {
         let file = self.file.as_deref().unwrap_or_default();
         let module = base_name(self.module.as_deref().unwrap_or_default());
-        self.runtime
-            || self.is_annotation()
-            || self.function.as_deref() == Some("_start")
+        // This is asked of every frame many times, and `contains` is slow to start.
+        let mut tails = (0..file.len()).map(|at| &file.as_bytes()[at..]).filter(|tail| tail[0] == b'/');
+        self.function.as_deref() == Some("_start")
             || STANDARD_ROOTS.iter().any(|root| file.starts_with(root))
-            || STANDARD_SOURCES.iter().any(|part| file.contains(part))
+            || tails.any(|tail| STANDARD_SOURCES.iter().any(|part| tail.starts_with(part.as_bytes())))
             || STANDARD_MODULES.iter().any(|name| module.starts_with(name))
     }
 

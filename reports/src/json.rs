@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::escape::is_active;
+use crate::escape::{is_active, is_plain};
 use crate::{Crash, Finding, Process, Snapshot, Summary};
 
 /// Changes only if a field is removed or changes its meaning.
@@ -18,6 +18,8 @@ pub const FORMAT_VERSION: u32 = 1;
 pub enum Line {
     Version(Header),
     Finding(Finding),
+    /// A cause that already has its `finding` line, in other threads or with other callers.
+    Occurrence(Finding),
     Crash(Crash),
     Snapshot(Snapshot),
     Summary(Summary),
@@ -38,6 +40,12 @@ pub struct Header {
     pub process: Process,
 }
 
+impl Header {
+    pub(crate) fn new(pid: u32, process: Process) -> Self {
+        Self { version: FORMAT_VERSION, unsnarl: env!("CARGO_PKG_VERSION").to_owned(), pid, process }
+    }
+}
+
 impl Line {
     /// The line with its newline.
     pub fn to_json(&self) -> String {
@@ -45,6 +53,10 @@ impl Line {
     }
 
     pub fn from_json(line: &str) -> Result<Self, serde_json::Error> {
+        // Looking for the tag means copying the whole object first, and we write the tag at its start.
+        if line.starts_with(r#"{"type":"finding","#) {
+            return serde_json::from_str(line).map(Self::Finding);
+        }
         serde_json::from_str(line)
     }
 }
@@ -53,6 +65,9 @@ impl Line {
 /// `splitlines` breaks at both. They can only occur within strings, where an escape means the same.
 pub(crate) fn encode(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).expect("every map in this crate has string keys");
+    if is_plain(&json) {
+        return json;
+    }
     let mut safe = String::with_capacity(json.len() + 1);
     for c in json.chars() {
         if is_active(c) {

@@ -7,16 +7,17 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::destination::Channel;
 use crate::spool::{OpenSpool, Spool};
 use crate::tally::{Record, Tally};
-use crate::{Cause, Summary, files, json};
+use crate::{Cause, Rules, files, json};
 
 /// A handover is one argument of `exec`, and Linux allows an argument 128 KiB.
-const LARGEST_CARRIED_BACKLOG: usize = 32 << 10;
+pub(crate) const LARGEST_CARRIED: usize = 32 << 10;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -49,7 +50,7 @@ impl Ledger {
 
     pub fn bookmark(&self) -> Bookmark {
         let mut backlog = self.backlog.clone();
-        if json::encode(&backlog).len() > LARGEST_CARRIED_BACKLOG {
+        if json::encode(&backlog).len() > LARGEST_CARRIED {
             backlog = vec![Record::WriteError("reports were lost at an exec".to_owned())];
         }
         let relayed = self.relayed.max(self.cursor);
@@ -146,10 +147,17 @@ impl Ledger {
         }
     }
 
-    pub fn summary(&self) -> Summary {
+    /// The sum of every record that this process knows.
+    pub fn total(&self) -> Tally {
         let mut tally = self.tally.clone();
         self.backlog.iter().cloned().for_each(|record| tally.add(record));
-        tally.into_summary()
+        tally
+    }
+
+    /// The rules that the outermost process left in the spool.
+    pub fn rules(&mut self) -> Option<Arc<Rules>> {
+        let _ = self.catch_up();
+        self.tally.rules.clone()
     }
 
     fn open(&self) -> io::Result<OpenSpool> {

@@ -3,13 +3,13 @@
 //! Invariant: text is written in order, and is dropped only with an error that says so.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::destination::{Destination, Failure};
-use crate::escape::printable;
-use crate::{Sink, files, text_from_bytes};
+use crate::escape::{path_text, printable};
+use crate::{Sink, files};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Output {
@@ -29,9 +29,15 @@ impl Output {
         }
     }
 
-    pub fn prepare(path: &Path) -> Result<Self, String> {
-        let name = printable(&text_from_bytes(path.as_os_str().as_encoded_bytes()));
-        let destination = Destination::prepare(path).map_err(|error| complaint(&name, &error))?;
+    /// A folder, or a path that ends in `/`, gets a new file named after the program.
+    pub fn prepare(path: &Path, program: Option<&Path>, extension: &str) -> Result<Self, String> {
+        let name = printable(&path_text(path));
+        let destination = if name.ends_with('/') || path.is_dir() {
+            new_name_in(path, program, extension).and_then(|path| Destination::prepare(&path))
+        } else {
+            Destination::prepare(path)
+        };
+        let destination = destination.map_err(|error| complaint(&name, &error))?;
         Ok(Self { name, destination, queue: String::new() })
     }
 
@@ -49,8 +55,9 @@ impl Output {
 
     /// Writes the last text, with all that was kept.
     pub fn close(&mut self, text: &str, sink: Option<&Sink>) -> Result<(), String> {
-        self.queue.push_str(text);
-        self.write_queue(sink)
+        let whole = if self.queue.is_empty() { text } else { &(self.take_queue() + text) };
+        let written = if whole.is_empty() { Ok(()) } else { self.destination.write(whole, sink) };
+        written
             .map_err(|(Failure::Unreachable(error) | Failure::Broken(error))| complaint(&self.name, &error))
     }
 
@@ -68,6 +75,17 @@ impl Output {
         }
         written
     }
+}
+
+/// Runs in different containers may share a folder and a pid, so the name has a random part.
+fn new_name_in(folder: &Path, program: Option<&Path>, extension: &str) -> io::Result<PathBuf> {
+    if folder.components().as_path().symlink_metadata().is_err() {
+        std::fs::create_dir_all(folder)?;
+    }
+    let program = program.and_then(Path::file_name).map_or("unsnarl".into(), |name| name.to_string_lossy());
+    let stem: String =
+        program.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '_' || c == '-').take(64).collect();
+    Ok(folder.join(format!("{}-{stem}-{:016x}.{extension}", std::process::id(), files::random()?)))
 }
 
 fn complaint(name: &str, error: &io::Error) -> String {

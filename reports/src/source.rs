@@ -39,8 +39,20 @@ impl Sources {
         let indented = line.first().is_some_and(u8::is_ascii_whitespace);
         let item = above.iter().rev().take_while(|other| !(indented && other.starts_with(b"}")));
         let twins_above = item.filter(|other| words(other).eq(words(line))).count();
-        let text = text_from_bytes(line[..line.len().min(LONGEST_LINE)].trim_ascii_end());
-        Some(SourceLine { text, twins_above })
+        Some(SourceLine { text: quoted(line), twins_above })
+    }
+
+    /// The frame's line and `reach` more on each side, with their numbers.
+    pub fn around(&mut self, frame: &Frame, reach: u32) -> Vec<(u32, String)> {
+        let Some((bytes, here)) = frame.position().and_then(|(path, here)| Some((self.file(path)?, here)))
+        else {
+            return Vec::new();
+        };
+        let lines = (1..=here.saturating_add(reach)).zip(bytes.split_inclusive(|&byte| byte == b'\n'));
+        lines
+            .filter(|(number, _)| number.abs_diff(here) <= reach)
+            .map(|(number, line)| (number, quoted(line)))
+            .collect()
     }
 
     fn file(&mut self, path: &str) -> Option<&[u8]> {
@@ -53,6 +65,10 @@ impl Sources {
         }
         self.files.get(path).map(Vec::as_slice)
     }
+}
+
+fn quoted(line: &[u8]) -> String {
+    text_from_bytes(line[..line.len().min(LONGEST_LINE)].trim_ascii_end())
 }
 
 /// The bytes of a line that survive reformatting.

@@ -11,7 +11,6 @@ use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
 use rustix::fs::OFlags;
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Identity};
@@ -28,9 +27,7 @@ pub(crate) struct OpenSpool(File);
 impl Spool {
     /// Creates a spool in the first folder that allows it.
     pub fn create(folders: &[OsString]) -> io::Result<Self> {
-        let mut random = [0; 8];
-        getrandom(&mut random, GetRandomFlags::empty())?;
-        let name = format!(".unsnarl-{:016x}", u64::from_ne_bytes(random));
+        let name = format!(".unsnarl-{:016x}", files::random()?);
         let in_folder = |folder: &OsString| {
             let path = Path::new(folder).join(&name);
             let file = files::open_with_mode(&path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?;

@@ -3,11 +3,12 @@
 //! Invariant: the sum depends on the records alone, so any process can rebuild it after `exec`.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::destination::Channel;
-use crate::{Cause, CauseId, Limit, Summary};
+use crate::{Cause, CauseId, Limit, Rules, Summary, Suppressed};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -15,6 +16,13 @@ pub(crate) enum Record {
     Found(Cause),
     Repeated(CauseId, u64),
     Hidden(CauseId),
+    /// With the key under which its repeats are counted.
+    Suppressed(CauseId, Suppressed),
+    /// A line of JSON, for the documents that are written at the end.
+    Kept(String),
+    /// They are too large to cross `exec` on a command line.
+    Rules(Arc<Rules>),
+    NotStarted(String),
     Limit(Limit),
     /// Output that the outermost process is to write.
     Relay(Channel, String),
@@ -29,7 +37,11 @@ pub(crate) struct Tally {
     summary: Summary,
     /// Indexes into `summary.causes`.
     found: HashMap<CauseId, usize>,
+    /// Indexes into `summary.suppressed`.
+    suppressed: HashMap<CauseId, usize>,
     hidden: HashSet<CauseId>,
+    pub kept: Vec<String>,
+    pub rules: Option<Arc<Rules>>,
 }
 
 impl Tally {
@@ -41,16 +53,22 @@ impl Tally {
             }
             Record::Found(cause) => {
                 self.found.insert(cause.id, summary.causes.len());
-                *summary.kinds.entry(cause.kind).or_default() += 1;
-                summary.findings += 1;
-                summary.causes.push(cause);
+                summary.add_cause(cause);
             }
             Record::Repeated(id, times) => {
-                if let Some(&index) = self.found.get(&id) {
-                    let count = &mut summary.causes[index].count;
-                    *count = count.saturating_add(times);
-                }
+                let count = match (self.found.get(&id), self.suppressed.get(&id)) {
+                    (Some(&index), _) => &mut summary.causes[index].count,
+                    (_, Some(&index)) => &mut summary.suppressed[index].count,
+                    (None, None) => return,
+                };
+                *count = count.saturating_add(times);
             }
+            Record::Suppressed(key, suppressed) => {
+                self.suppressed.insert(key, summary.add_suppressed(suppressed));
+            }
+            Record::Kept(line) => self.kept.push(line),
+            Record::Rules(rules) => self.rules = Some(rules),
+            Record::NotStarted(reason) => summary.not_started.push(reason),
             Record::Hidden(id) => {
                 self.hidden.insert(id);
             }
@@ -58,11 +76,7 @@ impl Tally {
                 limit.merge_into(&mut summary.limits);
             }
             Record::Relay(..) => {}
-            Record::WriteError(error) => {
-                if !summary.write_errors.contains(&error) {
-                    summary.write_errors.push(error);
-                }
-            }
+            Record::WriteError(error) => summary.add_write_error(error),
             Record::Ended { threaded } => {
                 summary.processes += 1;
                 summary.threaded_processes += u64::from(threaded);

@@ -57,7 +57,7 @@ fn the_soft_limit_is_used_up() {
         let reporter = run.start();
         let files = use_every_descriptor(getrlimit(Resource::Nofile).maximum);
         child_of(&reporter).report(race(1));
-        assert_eq!(reporter.finish(1), Outcome { findings: 1, write_failed: false });
+        assert_eq!(reporter.finish(1), Outcome { findings: 1, ..Outcome::default() });
         assert_eq!(getrlimit(Resource::Nofile).current, Some(16));
         drop(files);
         assert_eq!(run.findings().len(), 1);
@@ -75,7 +75,7 @@ fn the_hard_limit_is_used_up_for_a_while() {
         child.report(race(2));
         files.pop();
         assert!(!child.finish(1).write_failed);
-        assert_eq!(reporter.finish(1), Outcome { findings: 2, write_failed: false });
+        assert_eq!(reporter.finish(1), Outcome { findings: 2, ..Outcome::default() });
         drop(files);
         assert_eq!(run.findings().len(), 2);
     });
@@ -110,7 +110,7 @@ fn root_becomes_another_user() {
         };
         assert!(!std::thread::spawn(as_nobody).join().unwrap().write_failed);
         assert_eq!((run.findings().len(), fs::metadata(run.path("out.json")).unwrap().uid()), (1, 65534));
-        assert_eq!(reporter.finish(1), Outcome { findings: 1, write_failed: false });
+        assert_eq!(reporter.finish(1), Outcome { findings: 1, ..Outcome::default() });
     });
 }
 

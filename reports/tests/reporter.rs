@@ -9,10 +9,10 @@ use std::os::fd::AsRawFd;
 use support::*;
 use unsnarl_reports::*;
 
-const CLEAN: Outcome = Outcome { findings: 0, write_failed: false };
+const CLEAN: Outcome = Outcome { findings: 0, write_failed: false, overrides_failure: false };
 
 fn found(findings: usize) -> Outcome {
-    Outcome { findings, write_failed: false }
+    Outcome { findings, ..CLEAN }
 }
 
 fn reports_in(text: &str) -> usize {
@@ -59,7 +59,7 @@ fn an_unwritable_file_is_refused() {
     let run = Run::new();
     for (path, reason) in [
         (run.path("no/such\n"), "No such file"),
-        (run.path("spool"), "Is a directory"),
+        ("/dev/null/".into(), "Not a directory"),
         ("/dev/full".into(), "No space"),
     ] {
         let error =

@@ -70,7 +70,9 @@ impl Habits {
 }
 
 /// One page, with a section for each subcommand.
-fn manual(mut command: Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+fn manual(command: Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+    let in_full = |command: Command| command.mut_args(|option| option.hide_short_help(false));
+    let mut command = in_full(command).mut_subcommands(in_full);
     command.build();
     let man = Man::new(command.clone());
     man.render_title(page)?;

@@ -17,9 +17,13 @@ pub struct RunArgs {
     #[command(flatten)]
     pub selection: SelectionArgs,
 
-    /// End the run after, say, 30s or 5m, and show what each thread was doing
+    /// End after, say, 30s, and show each thread's state
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
+
+    /// End a process at its first finding
+    #[arg(long)]
+    pub exit_on_first_error: bool,
 
     /// Run child programs with this name or path natively
     #[arg(long, value_name = "GLOB", hide_short_help = true)]
@@ -41,6 +45,9 @@ pub struct RunArgs {
     #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
     #[arg(required_unless_present_any = ["completions", "man_page"])]
     pub command: Vec<OsString>,
+
+    #[arg(skip)]
+    pub valgrind: Option<reports::ValgrindManners>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -82,9 +89,17 @@ impl RunArgs {
         }
     }
 
-    pub fn report_options(self) -> reports::Options {
-        let OutputArgs { json, log_file, show_runtime_frames, .. } = self.outputs;
-        let (filter, command) = (self.selection.filter(), self.command);
-        reports::Options { json, log_file, filter, command, show_runtime_frames, spool_folder: None }
+    /// The status for a file that an option names and that cannot be used.
+    pub fn refusal_status(&self) -> i32 {
+        if self.valgrind.is_some() { crate::valgrind::USAGE } else { crate::exit::USAGE }
+    }
+
+    /// The options, and whether the suppressions and the baseline could be loaded into them.
+    pub fn report_options(self) -> (reports::Options, Result<(), reports::Error>) {
+        let Self { command, exit_on_first_error, valgrind, .. } = self;
+        let outputs = self.outputs.options(command.len());
+        let mut options = reports::Options { command, exit_on_first_error, valgrind, ..outputs };
+        let loaded = self.selection.apply(&mut options);
+        (options, loaded)
     }
 }

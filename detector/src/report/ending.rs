@@ -68,6 +68,16 @@ impl Detector {
 }
 
 impl Event<'_, '_> {
+    /// Whether the dynamic loader has yet to hand over to the program.
+    fn is_still_loading(&mut self) -> bool {
+        let outermost =
+            self.guest.backtrace().last().filter(|_| self.thread.id.0 == 1 && !self.thread.is_forked);
+        let modules = lock(&self.detector.modules);
+        let module = outermost.and_then(|frame| modules.at(frame.pc));
+        module
+            .is_some_and(|module| module.path.rsplit('/').next().is_some_and(|name| name.starts_with("ld-")))
+    }
+
     pub fn finish(&mut self, ending: Ending) -> u8 {
         let detector = self.detector;
         if let Ending::Signal { number, address, crashed: true } = ending {
@@ -78,6 +88,9 @@ impl Event<'_, '_> {
                 thread,
                 stack,
             ));
+        }
+        if matches!(ending, Ending::Exit(1..)) && self.is_still_loading() {
+            detector.reporter.not_loaded();
         }
         detector.report_losses();
         let threads = lock(&detector.threads).created;

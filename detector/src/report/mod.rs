@@ -10,7 +10,7 @@ mod races;
 mod snapshot;
 
 use reports::{CauseId, Finding, Kind, What};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vm::{StackId, ThreadId, with_spare_descriptors, with_vector_state_saved};
 
 pub(crate) use locking::Stuck;
@@ -43,9 +43,18 @@ enum Verdict {
 pub(crate) struct Seen {
     /// By the later stack and the earlier.
     verdicts: FxHashMap<[StackId; 2], Verdict>,
+    /// The threads of each cause that the reporter has been shown, for filters that are chosen afterwards.
+    witnesses: FxHashSet<(CauseId, ThreadId)>,
     blocks: blocks::ReportedBlocks,
     pub findings: u64,
     in_generated_code: u64,
+}
+
+impl Seen {
+    /// Says whether either thread is new to the cause.
+    fn add_witnesses(&mut self, cause: CauseId, [a, b]: [ThreadId; 2]) -> bool {
+        self.witnesses.insert((cause, a)) | self.witnesses.insert((cause, b))
+    }
 }
 
 impl Event<'_, '_> {
@@ -63,7 +72,10 @@ impl Event<'_, '_> {
         let threads = [self.thread.id, earlier.map_or(self.thread.id, |step| step.thread)];
         let known = lock(&detector.seen).verdicts.get(&stacks).copied();
         match known {
-            Some(Verdict::Reported(cause)) => return detector.reporter.repeat(cause, 1),
+            Some(Verdict::Reported(cause)) if !lock(&detector.seen).add_witnesses(cause, threads) => {
+                return detector.reporter.repeat(cause, 1);
+            }
+            Some(Verdict::Reported(_)) => {}
             Some(Verdict::Filtered(pair)) if pair != threads => {}
             Some(_) => return,
             None => {}
@@ -74,7 +86,12 @@ impl Event<'_, '_> {
         });
         let mut seen = lock(&detector.seen);
         seen.in_generated_code += u64::from(matches!(verdict, Verdict::Generated));
-        seen.verdicts.insert(stacks, verdict);
+        if let Verdict::Reported(cause) = verdict {
+            seen.add_witnesses(cause, threads);
+        }
+        if !matches!(known, Some(Verdict::Reported(_))) {
+            seen.verdicts.insert(stacks, verdict);
+        }
     }
 
     /// Runs `work`, which may use any library and open files.
@@ -87,6 +104,12 @@ impl Event<'_, '_> {
         if !matches!(finding.kind, Kind::DataRace | Kind::UseAfterFree) {
             self.name_by_variables(&mut finding, None);
         }
-        self.detector.reporter.report(finding).inspect(|_| lock(&self.detector.seen).findings += 1)
+        let reporter = &self.detector.reporter;
+        let cause = reporter.report(finding);
+        lock(&self.detector.seen).findings = reporter.errors();
+        if reporter.wants_end() {
+            self.guest.end_process();
+        }
+        cause
     }
 }

@@ -17,6 +17,10 @@ const SPELLINGS: &[(&str, &str)] = &[
 
 /// For a line of a stack.
 pub(crate) fn signature(function: &str) -> String {
+    // A name of C's, of which a large report has millions.
+    if function.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return function.to_owned();
+    }
     let mut name =
         SPELLINGS.iter().fold(function.to_owned(), |name, (long, short)| name.replace(long, short));
     if name.len() > COMFORTABLE {

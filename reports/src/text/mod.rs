@@ -28,9 +28,6 @@ const ERROR: Style = AnsiColor::BrightRed.on_default().bold();
 const NOTE: Style = AnsiColor::BrightGreen.on_default().bold();
 const HELP: Style = AnsiColor::BrightCyan.on_default().bold();
 
-/// A linker's command line runs to pages.
-const LONGEST_COMMAND: usize = 200;
-
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TextFormat {
     pub colour: bool,
@@ -164,10 +161,7 @@ impl Page {
     }
 
     fn process(&mut self, pid: u32, process: &Process) {
-        let mut command = process.command.join(" ");
-        if command.len() > LONGEST_COMMAND {
-            command.replace_range(command.floor_char_boundary(LONGEST_COMMAND).., "...");
-        }
+        let command = process.short_command();
         self.tagged(NOTE, "note", &format!("in process {pid}, `{command}`, started in {}", process.folder));
     }
 

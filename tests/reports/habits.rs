@@ -1,0 +1,65 @@
+//! What people expect of any command.
+
+use std::process::Command;
+
+use super::*;
+use support::{FOUND, UNSNARL};
+
+#[test]
+fn help_fits_a_screen_and_the_manual_has_the_rest() {
+    let scratch = Scratch::new();
+    let manual = expect(0, &scratch, &["--man-page"]).stdout.replace("\\-", "-");
+    for command in [&[][..], &["report"]] {
+        let help = |option| expect(0, &scratch, &[command, &[option]].concat()).stdout;
+        let short = help("--help");
+        assert!(short.lines().count() <= 24 && short.lines().all(|line| line.len() <= 80), "{short}");
+        let long = help("--help-all");
+        assert_has(&long, "--exclude-thread");
+        long.split_whitespace()
+            .filter(|word| word.starts_with("--") && word.ends_with(char::is_alphabetic))
+            .for_each(|option| assert_has(&manual, option));
+    }
+}
+
+#[test]
+fn bash_completes_an_option() {
+    let script = r#"eval "$("$0" --completions bash)"; COMP_WORDS=(unsnarl --basel) COMP_CWORD=1
+        _unsnarl unsnarl --basel unsnarl; echo "${COMPREPLY[@]}""#;
+    assert_eq!(Scratch::new().run(Command::new("bash").args(["-c", script, UNSNARL])).stdout, "--baseline\n");
+}
+
+#[test]
+fn a_program_may_be_named_like_a_subcommand() {
+    let scratch = Scratch::new();
+    std::os::unix::fs::symlink(programs::ends(), scratch.path("work/report")).unwrap();
+    let output = scratch
+        .run(Command::new(UNSNARL).args(["--", "report", "clean", "7"]).env("PATH", scratch.path("work")));
+    assert_eq!(output.status, Status::Exit(7), "{output:#?}");
+}
+
+#[test]
+fn the_environments_options_come_before_the_command_lines() {
+    let scratch = Scratch::new();
+    let run = |options: &str, arguments: &[&str]| {
+        scratch
+            .run(Command::new(UNSNARL).env("UNSNARL_OPTIONS", options).args(arguments).arg(two_races()))
+            .status
+    };
+    assert_eq!(run("--error-exitcode 8 --log-file 'my log'", &[]), Status::Exit(8));
+    assert_has(&read(&scratch, "my log"), "pick_pears");
+    assert_eq!(run("--error-exitcode 8", &["--error-exitcode", "9"]), Status::Exit(9));
+    for broken in ["--log-file 'open", "true"] {
+        assert_eq!(run(broken, &[]), Status::Exit(2), "{broken}");
+    }
+}
+
+#[test]
+fn exit_on_first_error_ends_at_the_first_finding_that_counts() {
+    let scratch = Scratch::new();
+    let output = expect(FOUND, &scratch, &["--exit-on-first-error", "--json=a.json", &one_cause()]);
+    assert_eq!((&*output.stdout, &summary(&scratch, "a.json")["findings"]), ("", &1.into()));
+    write(&scratch, "s", "race:add");
+    for known in ["--baseline=a.json", "--suppressions=s"] {
+        assert_eq!(expect(0, &scratch, &["--exit-on-first-error", known, &one_cause()]).stdout, "finished\n");
+    }
+}
