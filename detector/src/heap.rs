@@ -148,6 +148,7 @@ impl Event<'_, '_> {
     #[inline]
     pub fn free(&mut self, address: u64) -> Option<u64> {
         let detector = self.detector;
+        detector.races.expect_free(address);
         let Some(block) = detector.remove_block(address) else {
             if address != 0 && detector.is_threaded() {
                 self.check_second_free(address);

@@ -93,6 +93,14 @@ impl<'a> View<'a> {
         unsafe { std::slice::from_raw_parts((self.start + offset) as *const T, count) }
     }
 
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        // SAFETY: a prefetch of any address does nothing that can be seen.
+        unsafe {
+            asm!("prefetcht0 [{}]", in(reg) self.start + offset, options(readonly, nostack, preserves_flags))
+        }
+    }
+
     fn advise(self, pages: Range<usize>, advice: i32) {
         assert!(pages.start <= pages.end && pages.end <= self.len);
         // SAFETY: in bounds, and at worst turns memory that is only reached through atomics to zeros.

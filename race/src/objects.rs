@@ -1,6 +1,8 @@
 //! The caller's state for each synchronisation object, found from its address through shadow memory.
 //!
-//! Invariant: entries are never freed, only reused, so a search takes no lock. One that a change
+//! A granule's head is the number of its one object, or of a *fan* with a number for each of its bytes.
+//!
+//! Invariant: entries and fans are never freed, only reused, so a search takes no lock. One that a change
 //! overtakes can miss, and is then made again under the lock.
 
 use std::io;
@@ -17,18 +19,18 @@ use crate::shadow::{HAS_OBJECTS, SPAN};
 use crate::{Access, Races, Thread};
 
 const MOST_OBJECTS: usize = 1 << 29;
-/// A granule has at most one object for each of its bytes.
-const LONGEST_CHAIN: usize = 8;
+/// In a head, says that the rest is the index of a fan.
+pub(crate) const FAN_BIT: u32 = 31;
+
+type Fan = [AtomicU32; 8];
 
 /// Held for a few instructions, so unlocking should cost no atomic instruction of its own.
 type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
-/// A search and a leased operation read the first three fields, which so share a cache line.
+/// A search and a leased operation read the first two fields, which so share a cache line.
 #[repr(C, align(64))]
 struct Entry<T> {
     address: AtomicU64,
-    /// The next object of the same granule, or zero.
-    next: AtomicU32,
     lease: Lease,
     value: BriefLock<Option<T>>,
 }
@@ -49,20 +51,31 @@ pub struct Layout {
     pub(crate) base: u64,
     pub(crate) size: i32,
     pub(crate) address: i32,
-    pub(crate) next: i32,
+    pub(crate) fans: u64,
     pub(crate) lease: i32,
 }
 
 pub struct Objects<T> {
     /// Numbered from one.
     entries: Slab<Entry<T>>,
-    /// The lock is held over every change to a chain.
-    freed: BriefLock<Vec<u32>>,
+    fans: Slab<Fan>,
+    /// The lock is held over every change to a head or a fan.
+    spare: BriefLock<Spare>,
+}
+
+#[derive(Default)]
+struct Spare {
+    entries: Vec<u32>,
+    fans: Vec<u32>,
 }
 
 impl<T: Leasable> Objects<T> {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { entries: Slab::new(MOST_OBJECTS)?, freed: BriefLock::new(Vec::new()) })
+        Ok(Self {
+            entries: Slab::new(MOST_OBJECTS)?,
+            fans: Slab::new(MOST_OBJECTS / 2)?,
+            spare: BriefLock::default(),
+        })
     }
 
     pub fn layout(&self) -> Layout {
@@ -70,7 +83,7 @@ impl<T: Leasable> Objects<T> {
             base: self.entries.address() - size_of::<Entry<T>>() as u64,
             size: size_of::<Entry<T>>() as i32,
             address: offset_of!(Entry<T>, address) as i32,
-            next: offset_of!(Entry<T>, next) as i32,
+            fans: self.fans.address(),
             lease: offset_of!(Entry<T>, lease) as i32,
         }
     }
@@ -90,10 +103,21 @@ impl<T: Leasable> Objects<T> {
     }
 
     #[inline(always)]
-    fn chain(&self, head: &AtomicU32) -> impl Iterator<Item = &Entry<T>> + use<'_, T> {
-        let mut next = head.load(Acquire);
-        (0..LONGEST_CHAIN)
-            .map_while(move |_| self.entry(next).inspect(|entry| next = entry.next.load(Acquire)))
+    fn fan(&self, head: u32) -> Option<&Fan> {
+        self.fans.get(head.checked_sub(1 << FAN_BIT)? as usize)
+    }
+
+    /// The words that may hold the numbers of a granule's objects.
+    #[inline(always)]
+    fn links<'a>(&'a self, head: &'a AtomicU32) -> &'a [AtomicU32] {
+        self.fan(head.load(Acquire)).map_or(std::slice::from_ref(head), |fan| fan)
+    }
+
+    #[inline(always)]
+    fn find(&self, head: &AtomicU32, address: u64) -> Option<&Entry<T>> {
+        let head = head.load(Acquire);
+        let number = self.fan(head).map_or(head, |fan| fan[address as usize % 8].load(Acquire));
+        self.entry(number).filter(|entry| entry.address.load(Relaxed) == address)
     }
 
     /// Runs `work` on the object at `address`, which it may make or replace. `None` if there can be no
@@ -116,12 +140,11 @@ impl<T: Leasable> Objects<T> {
         work: impl FnOnce(&mut Option<T>, &Lease) -> R,
     ) -> Option<R> {
         let chunk = races.shadow.chunk(address)?;
-        let at_address = |entry: &&Entry<T>| entry.address.load(Relaxed) == address;
-        let mut found = self.chain(chunk.objects(address)).find(at_address);
+        let mut found = self.find(chunk.objects(address), address);
         loop {
             let entry = found.take().or_else(|| self.find_or_add(races, address))?;
             let mut value = entry.lock(races);
-            if at_address(&entry) {
+            if entry.address.load(Relaxed) == address {
                 return Some(work(&mut value, &entry.lease));
             }
         }
@@ -130,22 +153,29 @@ impl<T: Leasable> Objects<T> {
     #[inline(never)]
     fn find_or_add(&self, races: &Races, address: u64) -> Option<&Entry<T>> {
         let chunk = races.shadow.chunk(address)?;
-        let (mut freed, head) = (self.freed.lock(), chunk.objects(address));
-        self.chain(head).find(|entry| entry.address.load(Relaxed) == address).or_else(|| {
-            let blank = || Entry {
-                address: AtomicU64::new(0),
-                next: AtomicU32::new(0),
-                lease: Lease::default(),
-                value: BriefLock::new(None),
-            };
-            let number = freed.pop().or_else(|| Some(self.entries.push(blank())? as u32 + 1))?;
-            let entry = self.entry(number)?;
-            entry.address.store(address, Relaxed);
-            entry.next.store(head.load(Relaxed), Relaxed);
-            head.store(number, Release);
-            chunk.raise_flag(address, HAS_OBJECTS);
-            Some(entry)
-        })
+        let (mut spare, head) = (self.spare.lock(), chunk.objects(address));
+        if let Some(found) = self.find(head, address) {
+            return Some(found);
+        }
+        if let Some(neighbour) = self.entry(head.load(Relaxed)) {
+            let fan =
+                spare.fans.pop().or_else(|| Some(self.fans.push(Fan::default())? as u32 | 1 << FAN_BIT))?;
+            self.fan(fan)?[neighbour.address.load(Relaxed) as usize % 8].store(head.load(Relaxed), Release);
+            head.store(fan, Release);
+        }
+        let number = spare.entries.pop().or_else(|| self.add_entry())?;
+        let (entry, links) = (self.entry(number)?, self.links(head));
+        entry.address.store(address, Relaxed);
+        links[address as usize % links.len()].store(number, Release);
+        chunk.raise_flag(address, HAS_OBJECTS);
+        Some(entry)
+    }
+
+    #[cold]
+    fn add_entry(&self) -> Option<u32> {
+        let blank =
+            Entry { address: AtomicU64::new(0), lease: Lease::default(), value: BriefLock::new(None) };
+        Some(self.entries.push(blank)? as u32 + 1)
     }
 
     /// Visits the objects that start in `range`.
@@ -153,7 +183,8 @@ impl<T: Leasable> Objects<T> {
     pub fn each(&self, races: &Races, range: Range<u64>, mut visit: impl FnMut(u64, &mut T)) {
         for (chunk, piece) in races.shadow.existing(range.clone()) {
             for granule in chunk.flagged(piece, HAS_OBJECTS).flat_map(granules) {
-                for entry in self.chain(chunk.objects(granule)) {
+                let links = self.links(chunk.objects(granule));
+                for entry in links.iter().filter_map(|link| self.entry(link.load(Acquire))) {
                     if range.contains(&entry.address.load(Relaxed))
                         && let Some(value) = &mut *entry.lock(races)
                     {
@@ -173,10 +204,8 @@ impl<T: Leasable> Objects<T> {
                     chunk.flags(part.start).fetch_and(!HAS_OBJECTS, Relaxed);
                 }
                 for head in granules(part).map(|granule| chunk.objects(granule)) {
-                    while head.load(Relaxed) != 0
-                        && let Some((address, value)) = self.unlink(races, head, &range)
-                    {
-                        value.into_iter().for_each(|value| removed(address, value));
+                    if head.load(Relaxed) != 0 {
+                        self.remove_from(races, head, &range, &mut removed);
                     }
                 }
             }
@@ -184,18 +213,42 @@ impl<T: Leasable> Objects<T> {
     }
 
     #[inline(never)]
-    fn unlink(&self, races: &Races, head: &AtomicU32, range: &Range<u64>) -> Option<(u64, Option<T>)> {
-        let (mut freed, mut link) = (self.freed.lock(), head);
+    fn remove_from(
+        &self,
+        races: &Races,
+        head: &AtomicU32,
+        range: &Range<u64>,
+        removed: &mut impl FnMut(u64, T),
+    ) {
+        let mut from = 0;
         loop {
-            let number = link.load(Relaxed);
-            let entry = self.entry(number)?;
-            if range.contains(&entry.address.load(Relaxed)) {
-                let mut value = entry.lock(races);
-                link.store(entry.next.load(Relaxed), Release);
-                freed.push(number);
-                return Some((entry.address.swap(u64::MAX, Relaxed), value.take()));
+            let (mut spare, links) = (self.spare.lock(), self.links(head));
+            let in_range = |(index, link): (usize, &AtomicU32)| {
+                Some((
+                    index,
+                    self.entry(link.load(Relaxed))
+                        .filter(|entry| range.contains(&entry.address.load(Relaxed)))?,
+                ))
+            };
+            let Some((index, entry)) = links.iter().enumerate().skip(from).find_map(in_range) else { return };
+            let mut value = entry.lock(races);
+            spare.entries.push(links[index].load(Relaxed));
+            links[index].store(0, Release);
+            let is_last = links.iter().all(|link| link.load(Relaxed) == 0);
+            if is_last && links.len() > 1 {
+                spare.fans.push(head.load(Relaxed));
+                head.store(0, Release);
             }
-            link = &entry.next;
+            let (address, taken) = (entry.address.load(Relaxed), value.take());
+            entry.address.store(u64::MAX, Relaxed);
+            drop((value, spare));
+            if let Some(taken) = taken {
+                removed(address, taken);
+            }
+            if is_last {
+                return;
+            }
+            from = index + 1;
         }
     }
 }

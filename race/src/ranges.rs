@@ -111,6 +111,14 @@ impl Races {
         self.rewrite(cell, Kind::Read, |record| record.without(bytes));
     }
 
+    /// Starts to fetch what [`Races::free`] will need, while the caller finds the block's size.
+    #[inline(always)]
+    pub fn expect_free(&self, address: u64) {
+        if let Some(chunk) = self.shadow.existing_chunk(address) {
+            chunk.prefetch(address);
+        }
+    }
+
     /// Checks the freeing of a block as a write, and makes any access to it a conflict until it is forgotten.
     /// Of a large block, only the start and the parts that were accessed are watched.
     #[inline]

@@ -95,8 +95,9 @@ impl Sets {
         handle
     }
 
+    /// The handle of a new set of these records, which are in order.
     #[inline]
-    fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
+    pub fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
         let len = records.len();
         let offset = self.next.fetch_add(len as u64 + 1, Relaxed);
         if offset > self.threshold.load(Relaxed) {

@@ -35,7 +35,7 @@ const END: usize = FLAGS + CHUNK / SPAN as usize;
 /// From a first record to its second.
 pub(crate) const TO_SECOND: i32 = (SECOND as i64 - FIRST as i64) as i32;
 
-/// From a chunk's first cell to the heads of its chains of objects, in heads.
+/// From a chunk's first cell to the heads of its objects, in heads.
 pub(crate) const TO_OBJECTS: i32 = ((OBJECTS - FIRST) / 4) as i32;
 
 const HAS_SETS: u8 = 1;
@@ -166,6 +166,15 @@ impl<'a> Chunk<'a> {
         let start = range.start & !7;
         let all = self.planes.slice(FIRST + offset(start) * 2, (range.end - start).div_ceil(8) as usize);
         Cells { chunk: self, all, start, index: 0, step: 1 }
+    }
+
+    /// The first cells from `address`, and its head of objects.
+    #[inline(always)]
+    pub fn prefetch(self, address: u64) {
+        let cells = FIRST + offset(address) * 2;
+        [cells, cells + 64, OBJECTS + offset(address) / 2]
+            .into_iter()
+            .for_each(|at| self.planes.prefetch(at));
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use crate::lease::Note;
 use crate::mapping::{LANES, Mapping, PAGE, raise_entry, raise_own, raise_to};
 use crate::record::{Context, Epoch, Kind, Record, SHORT_TICK, SLOTS};
 use crate::slots::{BLIND, Knowledge, Moment};
-use crate::update::Transition;
+use crate::update::{SetsMade, Transition};
 use crate::{Races, lock};
 
 /// From the start of a thread's memory to its clock. The notes on its atomic operations come first.
@@ -61,6 +61,7 @@ pub struct Thread {
     /// A bit for each kind of access that is not checked.
     ignored: u64,
     pub(crate) transitions: Vec<Transition>,
+    pub(crate) sets_made: SetsMade,
 }
 
 impl Thread {
@@ -189,6 +190,7 @@ impl Races {
             ignoring: [0; 2],
             ignored: 0,
             transitions: Vec::new(),
+            sets_made: SetsMade::default(),
         };
         if let Some(parent) = parent {
             thread.acquire(&parent.snapshot());

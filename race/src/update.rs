@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use crate::check::{Earlier, Outcome};
-use crate::record::{Kind, Record, Special};
+use crate::record::{Epoch, Kind, Record, Special};
 use crate::shadow::Cell;
 use crate::{Races, Thread};
 
 const TRANSITIONS: usize = 256;
+/// A set that has an epoch is worth sharing, and looking for, only if the epoch is long enough to make many.
+const UNSHARED_SETS: u32 = 2;
 
 pub(crate) type Records = SmallVec<[Record; 16]>;
 
@@ -32,6 +34,23 @@ pub(crate) struct Transition {
     from: [Record; 2],
     by: Record,
     to: [Record; 2],
+}
+
+/// How many sets a thread has made in one epoch.
+#[derive(Default)]
+pub(crate) struct SetsMade(Epoch, u32);
+
+impl Thread {
+    #[inline(always)]
+    fn shares_sets(&self) -> bool {
+        self.sets_made.0 == self.epoch && self.sets_made.1 >= UNSHARED_SETS
+    }
+
+    #[inline(always)]
+    fn count_set(&mut self) {
+        let before = if self.sets_made.0 == self.epoch { self.sets_made.1 } else { 0 };
+        self.sets_made = SetsMade(self.epoch, before.saturating_add(1));
+    }
 }
 
 /// The first record of a pair, with only the bytes that it has the stack for.
@@ -141,6 +160,9 @@ impl Races {
         if set == Record::EVERYONE {
             return Some([first, set]);
         }
+        if !thread.shares_sets() {
+            return None;
+        }
         let epoch = thread.epoch;
         let part_in = |set| {
             let own = |record: Record| if record.epoch() == epoch { record.bytes() } else { 0 };
@@ -210,6 +232,13 @@ impl Races {
     pub(crate) fn with_record(&self, thread: &mut Thread, pair: [Record; 2], change: Change) -> [Record; 2] {
         let add = |thread: &Thread| self.add_record(thread, pair, change);
         match change.kind {
+            _ if !thread.shares_sets() => {
+                let to = add(thread);
+                if pair[1].is(Special::Set) || to[1].is(Special::Set) {
+                    thread.count_set();
+                }
+                to
+            }
             Kind::Read if pair[1].is(Special::Set) || change.new.bytes() == 0xff => {
                 self.transition(thread, pair, change.new.with_more(change.own_stack), add)
             }
@@ -259,7 +288,8 @@ impl Races {
             [] => [first, Record::EMPTY],
             [second] if second.epoch() == first.epoch() => [first.with(second.bytes()), second],
             [second] => [first, second],
-            _ => [first, self.sets.intern(&rest)],
+            _ if thread.shares_sets() => [first, self.sets.intern(&rest)],
+            _ => [first, self.sets.add(rest.iter().copied())],
         }
     }
 

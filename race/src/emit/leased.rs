@@ -9,7 +9,7 @@ use iced_x86::code_asm::*;
 use super::granule::bind;
 use super::{Emitted, Emitter, IGNORED, MEMORY, PATTERN, pop_all, push_all};
 use crate::lease::{Lease, Note};
-use crate::objects::Layout;
+use crate::objects::{FAN_BIT, Layout};
 use crate::record::{Kind, SHORT_TICK};
 use crate::shadow::{CHUNK_BITS, TO_OBJECTS};
 use crate::thread::CLOCK;
@@ -94,7 +94,7 @@ impl Emitter {
 
     /// Puts the lease of the object at `r11` in `rsi`. Clobbers `rax` and `rdx`.
     fn find_lease(&self, asm: &mut CodeAssembler, objects: Layout, rust: CodeLabel) -> Emitted {
-        let found = asm.create_label();
+        let numbered = asm.create_label();
         self.find_chunk(asm, rsi, rust)?;
         asm.shl(rax, CHUNK_BITS + 1)?;
         asm.add(rsi, rax)?;
@@ -103,22 +103,21 @@ impl Emitter {
         asm.shr(eax, 3)?;
         asm.add(eax, TO_OBJECTS)?;
         asm.mov(eax, rsi + rax * 4)?;
+        asm.btr(eax, FAN_BIT)?;
+        asm.jnc(numbered)?;
+        asm.mov(edx, r11d)?;
+        asm.and(edx, 7)?;
+        asm.lea(rax, rdx + rax * 8)?;
+        asm.mov(rdx, objects.fans)?;
+        asm.mov(eax, rdx + rax * 4)?;
+        bind(asm, numbered)?;
+        asm.test(eax, eax)?;
+        asm.jz(rust)?;
+        asm.imul_3(rsi, rax, objects.size)?;
         asm.mov(rdx, objects.base + objects.lease as u64)?;
-        // Two objects of a granule are common. A longer search could go astray while the chain changes.
-        for last in [false, true] {
-            asm.test(eax, eax)?;
-            asm.jz(rust)?;
-            asm.imul_3(rsi, rax, objects.size)?;
-            asm.add(rsi, rdx)?;
-            asm.cmp(r11, rsi + (objects.address - objects.lease))?;
-            if last {
-                asm.jne(rust)?;
-            } else {
-                asm.je(found)?;
-                asm.mov(eax, rsi + (objects.next - objects.lease))?;
-            }
-        }
-        bind(asm, found)
+        asm.add(rsi, rdx)?;
+        asm.cmp(r11, rsi + (objects.address - objects.lease))?;
+        asm.jne(rust)
     }
 
     /// Stores the record in `rdx` in the lease, if the word there shows that the thread holds it.
