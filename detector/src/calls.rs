@@ -63,6 +63,7 @@ impl Event<'_, '_> {
                 self.thread.starting = Some(GuestAddr(args[usize::from(start)]))
             }
             Meaning::Join { .. } => call.note = self.begin_join(GuestAddr(args[0])),
+            Meaning::UseThread => drop(self.thread_meant_by(GuestAddr(args[0]), What::Call)),
             Meaning::TakeCallbacks(guard) => self.hook_callbacks(guard, args),
             Meaning::Callback(guard) => call.note = self.begin_callback(guard, args).into(),
             Meaning::LendResults => {
@@ -138,8 +139,9 @@ impl Event<'_, '_> {
             (Meaning::Join { .. }, _)
                 if matches!(status, Some(libc::EDEADLK | libc::EINVAL | libc::ESRCH)) =>
             {
-                self.report_bad_join()
+                self.report_bad_thread(What::Join)
             }
+            (Meaning::UseThread, _) if status == Some(libc::EINVAL) => self.report_bad_thread(What::Call),
             (Meaning::Annotation(annotation), Some(handle)) => self.annotation_returned(annotation, handle),
             (Meaning::NameThread, _) if status == Some(0) => {
                 self.name_thread(Some(GuestAddr(args[0])), GuestAddr(args[1]))

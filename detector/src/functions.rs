@@ -62,6 +62,8 @@ pub(crate) enum Meaning {
     Join {
         result: u8,
     },
+    /// Its first argument is a thread that has not been joined.
+    UseThread,
     NameThread,
 
     OpenLibrary,
@@ -201,6 +203,7 @@ const C_LIBRARY: Rows = &[
     ("thrd_create", CreateThread { start: 1 }),
     ("pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np", Join { result: 8 }),
     ("thrd_join", Join { result: 4 }),
+    ("pthread_cancel pthread_detach thrd_detach", UseThread),
     ("pthread_setname_np", NameThread),
     ("dlopen", OpenLibrary),
     ("setvbuf", LendBuffer { buffer: 1, size: Some(3) }),
@@ -292,7 +295,9 @@ impl Function {
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)
             }
-            Once | OpenLibrary | Callback(_) | LockStream | NameThread | CreateThread { .. } => (false, true),
+            Once | OpenLibrary | Callback(_) | LockStream | UseThread | NameThread | CreateThread { .. } => {
+                (false, true)
+            }
             Annotation(annotation) => (false, annotation.needs_result()),
             TakeCallbacks(_) => (false, false),
             UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),

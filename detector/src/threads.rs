@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use locks::{Held, History, Past};
 use race::{Access, Clock, Kind};
+use reports::What;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use vm::{GuestAddr, NewThread, StackId, ThreadId, memory};
@@ -267,13 +268,19 @@ impl Event<'_, '_> {
         }
     }
 
-    /// Returns the number of the thread to be joined, or zero. By the call's end its pointer may be another's.
-    pub fn begin_join(&mut self, pointer: GuestAddr) -> u64 {
+    /// The thread that a `pthread_t` of the program's stands for, which must not have been joined.
+    pub fn thread_meant_by(&mut self, pointer: GuestAddr, what: What) -> Option<ThreadId> {
         let target = lock(&self.detector.threads).by_pointer.get(&pointer).copied();
         let was_joined = |id| lock(&self.detector.threads).record(id).is_some_and(|record| record.is_reaped);
         if target.is_some_and(was_joined) {
-            self.report_bad_join();
+            self.report_bad_thread(what);
         }
+        target
+    }
+
+    /// Returns the number of the thread to be joined, or zero. By the call's end its pointer may be another's.
+    pub fn begin_join(&mut self, pointer: GuestAddr) -> u64 {
+        let target = self.thread_meant_by(pointer, What::Join);
         self.thread.awaits = target.map(Awaited::Thread);
         target.map_or(0, |id| id.0.into())
     }

@@ -69,11 +69,9 @@ impl Event<'_, '_> {
         reports::Event { what: What::Wait, ..event }.on(lock)
     }
 
-    /// A join has been refused, or repeats an earlier one.
-    pub fn report_bad_join(&mut self) {
-        self.report_once(None, |event| {
-            Ok(Finding::misuse(Misuse::InvalidThread, vec![event.present(What::Join)]))
-        });
+    /// A call names a thread that has been joined, or that the library refuses.
+    pub fn report_bad_thread(&mut self, what: What) {
+        self.report_once(None, |event| Ok(Finding::misuse(Misuse::InvalidThread, vec![event.present(what)])));
     }
 
     pub fn report_misuse(
