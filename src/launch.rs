@@ -68,7 +68,7 @@ pub fn new_run(start_up: StartUp, args: RunArgs) -> ! {
 
 fn prepare(args: &RunArgs) -> Result<Launch, LaunchError> {
     let mut launch = Launch::new(Program::find(&args.command[0], args.command.clone())?, args.schedule());
-    launch.perf_map = args.perf_map;
+    (launch.perf_map, launch.stats) = (args.perf_map, args.stats);
     if let Some(length) = args.timeout.filter(|length| !length.is_zero()) {
         launch.limit_time(length);
     }

@@ -331,3 +331,17 @@ mod children {
         assert_race_reaches_us(&[&build("tests/programs/daemon.c")]);
     }
 }
+
+#[test]
+fn statistics_show_that_a_sweep_is_checked_in_runs() {
+    let program = build("tests/verdicts/hot/sweeps_interleave.c");
+    let figure = |options: &[&str], name: &str| {
+        let output = unsnarl(&Scratch::new(), &[options, &[&program]].concat());
+        assert_eq!(output.status, Status::Exit(0));
+        output.stderr.lines().find_map(|line| line.strip_suffix(name)?.trim().parse::<u64>().ok())
+    };
+    assert_eq!(figure(&[], "blocks translated"), None);
+    assert!(figure(&["--stats"], "accesses in runs") > Some(1_000_000));
+    assert!(figure(&["--stats"], "bytes of shadow memory in use") > Some(1_000_000));
+    assert_eq!(figure(&["--stats", "--tool", "none"], "accesses in runs"), Some(0));
+}

@@ -41,6 +41,10 @@ pub struct RunArgs {
     #[arg(long, hide_short_help = true)]
     pub perf_map: bool,
 
+    /// At exit, print where unsnarl's own time went
+    #[arg(long, hide_short_help = true)]
+    pub stats: bool,
+
     /// The program and its arguments
     #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
     #[arg(required_unless_present_any = ["completions", "man_page"])]
