@@ -303,17 +303,18 @@ impl<T: Tool> Thread<T> {
         self.vcpu.has_permit = true;
     }
 
-    /// Runs `wait`, which may sleep in the kernel, while other threads have the permit.
+    /// Runs `wait`, which may sleep in the kernel, while other threads may take the permit.
     pub fn without_permit<R>(&mut self, wait: impl FnOnce() -> R) -> R {
         let scheduler = &self.vcpu.engine.scheduler;
         if scheduler.is_only_thread() {
             return wait();
         }
         self.vcpu.has_permit = false;
-        scheduler.release();
+        scheduler.lend(&self.vcpu.seat);
         let result = wait();
-        scheduler.acquire(&self.vcpu.seat);
-        self.vcpu.slice = Slice::after_wait();
+        if scheduler.acquire(&self.vcpu.seat) {
+            self.vcpu.slice = Slice::after_wait();
+        }
         self.regained_permit();
         result
     }

@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use syscalls::Errno;
 
-use super::{Scheduler, Seat, State, Summons};
+use super::steering::CORES;
+use super::{Schedule, Scheduler, Seat, State, Summons};
 use crate::{GuestAddr, lock, memory};
 
 /// How long every thread must be stuck before the tool hears of it, in case a signal is on its way.
@@ -117,7 +118,12 @@ impl Scheduler {
         state.futexes.add(wait.word, waiter);
         state.running -= 1;
         let watching = (wait.watch_for_stall && self.is_stalled(&state)).then_some(state.futexes.progress);
+        // The thread that will wake this one is then probably running.
+        let has_spare_core = self.schedule == Schedule::Parallel && (1..*CORES).contains(&state.running);
         self.hand_out(state);
+        if has_spare_core {
+            seat.linger();
+        }
 
         let deadline = wait.deadline.or(watching.map(|_| Deadline::After([0, STALL_NANOSECONDS])));
         if let Err(errno) = seat.doze(deadline) {
@@ -140,6 +146,9 @@ impl Scheduler {
 
     /// Gets a permit for a seat whose user was killed without one, wherever it was waiting.
     pub fn reclaim(&self, seat: &Arc<Seat>) {
+        if seat.lent.swap(false, Relaxed) {
+            return;
+        }
         let mut state = lock(&self.state);
         state.futexes.take(GuestAddr(seat.futex.load(Relaxed)), |waiter| Arc::ptr_eq(&waiter.seat, seat));
         if seat.has(Summons::Permit) || state.queue.iter().any(|(queued, _)| Arc::ptr_eq(queued, seat)) {

@@ -8,9 +8,10 @@
 //! in the queue is woken on the caller's core (see [`steering`]), where it gets to run when the caller
 //! sleeps, and takes the permit if it finds it still lent. That needs no timer, and leaves the call as it
 //! is: trying it first without blocking would change short reads and writes, and their signals.
+//! Under `parallel` a loan is a flag in the thread's own seat, and is called in only to stop the world.
 //!
 //! Invariant: every live thread holds a permit, is in the queue, waits on a futex here, or is in the kernel.
-//! While the permit is lent, the first in the queue has been told to stand by.
+//! While the only permit is lent, the first in the queue has been told to stand by.
 
 mod futex;
 mod seat;
@@ -54,6 +55,8 @@ pub(crate) struct State {
     steered: Option<Steered>,
     stopped: bool,
     budgets: FxHashMap<ThreadId, &'static AtomicI32>,
+    /// Of every thread that has had company.
+    seats: FxHashMap<ThreadId, Arc<Seat>>,
     futexes: futex::Futexes,
 }
 
@@ -61,6 +64,14 @@ impl State {
     fn push_woken(&mut self, seat: Arc<Seat>) {
         self.queue.push_back((seat, true));
         self.woken += 1;
+    }
+
+    /// Returns how many permits are still out.
+    fn take_lent_permits(&mut self) -> usize {
+        if self.running > 1 {
+            self.running -= self.seats.values().filter(|seat| seat.lent.swap(false, Acquire)).count();
+        }
+        self.running
     }
 }
 
@@ -109,11 +120,13 @@ impl Scheduler {
         Ok(child)
     }
 
-    /// Adds a new thread, which waits at `seat`.
-    pub fn admit(&self, seat: &Arc<Seat>) {
+    /// Adds a new thread, which waits at its seat.
+    pub fn admit(&self, parent: (ThreadId, Arc<Seat>), (id, seat): (ThreadId, Arc<Seat>)) {
+        parent.1.occupy();
         let mut state = lock(&self.state);
+        state.seats.extend([parent, (id, seat.clone())]);
         self.live.fetch_add(1, Relaxed);
-        state.push_woken(seat.clone());
+        state.push_woken(seat);
         self.hand_out(state);
     }
 
@@ -121,6 +134,7 @@ impl Scheduler {
     pub fn sign_off(&self, id: ThreadId) -> bool {
         let mut state = lock(&self.state);
         state.budgets.remove(&id);
+        state.seats.remove(&id);
         !self.is_only_thread() && self.live.fetch_sub(1, Relaxed) > 1
     }
 
@@ -131,16 +145,17 @@ impl Scheduler {
         self.hand_out(state);
     }
 
-    pub fn release(&self) {
-        let mut state = lock(&self.state);
-        state.running -= 1;
-        self.hand_out(state);
-    }
-
     /// For a thread about to make a call that may block, but often does not.
     pub fn lend(&self, seat: &Arc<Seat>) {
+        if self.schedule == Schedule::Parallel {
+            seat.lent.store(true, Release);
+            if self.stopping.load(Relaxed) {
+                self.all_stopped.notify_one();
+            }
+            return;
+        }
         let mut state = lock(&self.state);
-        let Some((next, _)) = state.queue.front().filter(|_| self.schedule == Schedule::Fair) else {
+        let Some((next, _)) = state.queue.front() else {
             state.running -= 1;
             return self.hand_out(state);
         };
@@ -153,7 +168,7 @@ impl Scheduler {
 
     /// For a thread that comes back from the kernel. Returns whether it had lost its permit.
     pub fn acquire(&self, seat: &Arc<Seat>) -> bool {
-        self.enqueue(lock(&self.state), seat)
+        !seat.lent.swap(false, Acquire) && self.enqueue(lock(&self.state), seat)
     }
 
     fn enqueue(&self, mut state: MutexGuard<State>, seat: &Arc<Seat>) -> bool {
@@ -253,7 +268,7 @@ impl Scheduler {
             return false;
         }
         self.stopping.store(true, Release);
-        while state.running > 1 {
+        while state.take_lent_permits() > 1 {
             state.budgets.values().for_each(|budget| budget.store(-1, Release));
             // A thread may have refilled its budget just after we emptied it, or not have had one yet.
             let again = std::time::Duration::from_millis(1);
@@ -280,6 +295,7 @@ impl Scheduler {
         let result = fork();
         if is_child(&result) {
             state.queue.clear();
+            state.seats.clear();
             state.woken = 0;
             state.futexes = futex::Futexes::default();
             state.budgets.retain(|&thread, _| thread == id);

@@ -10,6 +10,12 @@ use crate::host::call::{address, call, gettid, interruptible};
 
 const PRIVATE: u64 = libc::FUTEX_PRIVATE_FLAG as u64;
 
+/// In place of a summons: the thread is in the kernel, or on its way there, and has to be woken.
+const ASLEEP: u32 = 3;
+
+/// About as long as it takes to go to sleep and be woken from another core.
+const LINGERING_PAUSES: u32 = 300;
+
 /// Why a thread should be awake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
@@ -21,9 +27,11 @@ pub(super) enum Summons {
 
 #[derive(Default)]
 pub(crate) struct Seat {
-    /// A [`Summons`], or zero. Only the holder of the scheduler's lock sends one.
+    /// A [`Summons`], [`ASLEEP`] or zero. Only the holder of the scheduler's lock sends one.
     summons: AtomicU32,
     kernel_id: AtomicU32,
+    /// Under `parallel`, it is in a system call with a permit that may be taken.
+    pub(super) lent: AtomicBool,
     /// The guest futex that it waits on, or zero.
     pub(super) futex: AtomicU64,
     /// It was woken only to notice that every thread is stuck.
@@ -50,7 +58,7 @@ impl Seat {
 
     /// Returns whether the thread has yet to be woken.
     pub(super) fn summon(&self, summons: Summons) -> bool {
-        self.summons.swap(summons as u32, Release) == 0
+        self.summons.swap(summons as u32, Release) == ASLEEP
     }
 
     pub(super) fn take(&self, summons: Summons) -> bool {
@@ -61,10 +69,22 @@ impl Seat {
         let _ = call(Sysno::futex, [address(&self.summons), libc::FUTEX_WAKE as u64 | PRIVATE, 1]);
     }
 
+    /// Waits a little for the permit without going to sleep.
+    pub(super) fn linger(&self) {
+        (0..LINGERING_PAUSES).take_while(|_| !self.has(Summons::Permit)).for_each(|_| std::hint::spin_loop());
+    }
+
+    fn falls_asleep(&self) -> bool {
+        matches!(self.summons.compare_exchange(0, ASLEEP, Acquire, Acquire), Ok(_) | Err(ASLEEP))
+    }
+
     /// Sleeps until there is a summons.
     pub(super) fn sleep(&self) {
-        while self.summons.load(Acquire) == 0 {
-            let _ = call(Sysno::futex, [address(&self.summons), libc::FUTEX_WAIT as u64 | PRIVATE, 0, 0]);
+        while self.falls_asleep() {
+            let _ = call(
+                Sysno::futex,
+                [address(&self.summons), libc::FUTEX_WAIT as u64 | PRIVATE, ASLEEP.into(), 0],
+            );
         }
     }
 
@@ -78,8 +98,9 @@ impl Seat {
                 address(time),
             ),
         };
-        while self.summons.load(Acquire) == 0 {
-            let args = [address(&self.summons), operation as u64 | PRIVATE, 0, time, 0, u32::MAX.into()];
+        while self.falls_asleep() {
+            let args =
+                [address(&self.summons), operation as u64 | PRIVATE, ASLEEP.into(), time, 0, u32::MAX.into()];
             match interruptible(Sysno::futex.id() as u64, &args) {
                 Ok(_) | Err(Errno::EAGAIN) => {}
                 Err(errno) => return Err(errno),

@@ -9,6 +9,8 @@
 //! Gives up: another process can see the narrow mask for a microsecond, and a change that it makes just
 //! then is lost. The kernel takes the mask that is put back as chosen, and keeps to it if the cpuset grows.
 
+use std::sync::LazyLock;
+
 use syscalls::Sysno;
 
 use crate::host::call::{address, address_mut, call};
@@ -19,6 +21,11 @@ type Mask = [u64; 16];
 /// In place of a kernel id.
 pub(super) const CALLER: u32 = 0;
 
+/// How many the process may use. The standard library would open files among the guest's to answer.
+pub(super) static CORES: LazyLock<usize> = LazyLock::new(|| {
+    mask_of(std::process::id()).map_or(1, |mask| mask.iter().map(|word| word.count_ones() as usize).sum())
+});
+
 /// A thread that can only run on this core until this is dropped.
 pub(super) struct Steered {
     kernel_id: u32,
@@ -28,13 +35,8 @@ pub(super) struct Steered {
 impl Steered {
     /// `None` if the thread may not run here, or could run nowhere else.
     pub fn here(kernel_id: u32) -> Option<Self> {
-        let (mut core, mut own_mask, mut only_here) = (0u32, Mask::default(), Mask::default());
+        let (mut core, own_mask, mut only_here) = (0u32, mask_of(kernel_id)?, Mask::default());
         call(Sysno::getcpu, [address_mut(&mut core)]).ok()?;
-        call(
-            Sysno::sched_getaffinity,
-            [kernel_id.into(), size_of::<Mask>() as u64, address_mut(&mut own_mask)],
-        )
-        .ok()?;
         let (word, bit) = (core as usize / 64, 1 << (core % 64));
         *only_here.get_mut(word)? = bit;
         let worthwhile = own_mask[word] & bit != 0 && own_mask != only_here;
@@ -51,6 +53,13 @@ impl Drop for Steered {
     fn drop(&mut self) {
         set_mask(self.kernel_id, &self.own_mask);
     }
+}
+
+fn mask_of(kernel_id: u32) -> Option<Mask> {
+    let mut mask = Mask::default();
+    call(Sysno::sched_getaffinity, [kernel_id.into(), size_of::<Mask>() as u64, address_mut(&mut mask)])
+        .ok()?;
+    Some(mask)
 }
 
 fn set_mask(kernel_id: u32, mask: &Mask) -> bool {

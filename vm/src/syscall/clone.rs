@@ -180,9 +180,8 @@ impl<T: Tool> Thread<T> {
         let (_, state, mut guest) = self.event(site);
         *lock(&identity) = Some((id, tool.spawn(Some((state, &mut guest)), &child)));
         self.follow_watching();
-        self.vcpu.seat.occupy();
         seat.assign(kernel_id);
-        engine.scheduler.admit(&seat);
+        engine.scheduler.admit((self.vcpu.id, self.vcpu.seat.clone()), (id, seat));
         if is_process {
             return self.without_permit(|| process_id.recv().unwrap_or(Err(Errno::EAGAIN)));
         }

@@ -21,7 +21,7 @@ use syscalls::{Errno, Sysno};
 use crate::cpu::{RAX, RCX, RDI, RDX, RSI, mailbox};
 use crate::host::call::{self, RESTART, SysResult};
 use crate::host::thread::{LIBRARY_SIGNAL, await_new_threads, set_gs_base};
-use crate::sched::{SYSCALL_COST, Slice};
+use crate::sched::SYSCALL_COST;
 use crate::sites::SiteId;
 use crate::thread::Thread;
 use crate::tool::{Ending, Shortfall, SystemCall};
@@ -200,19 +200,7 @@ impl<T: Tool> Thread<T> {
                 Blocking::OnDescriptor(position) => self.may_wait_on(args[position] as i32),
             };
         let perform = || call::interruptible(call.number, &args);
-        if blocks { self.lending_permit(perform) } else { perform() }
-    }
-
-    fn lending_permit<R>(&mut self, wait: impl FnOnce() -> R) -> R {
-        let scheduler = &self.vcpu.engine.scheduler;
-        self.vcpu.has_permit = false;
-        scheduler.lend(&self.vcpu.seat);
-        let result = wait();
-        if scheduler.acquire(&self.vcpu.seat) {
-            self.vcpu.slice = Slice::after_wait();
-        }
-        self.regained_permit();
-        result
+        if blocks { self.without_permit(perform) } else { perform() }
     }
 
     fn with_temporary_mask(&mut self, call: &SystemCall, at: MaskAt) -> SysResult {

@@ -5,6 +5,8 @@
 //! One that a supervisor listens to goes to the kernel after all.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use syscalls::{Errno, Sysno};
 
@@ -18,6 +20,9 @@ use crate::{GuestAddr, Tool, lock, memory};
 
 const ARCH_X86_64: u32 = 0xc000_003e;
 const LARGEST_ERRNO: u32 = 4095;
+
+/// Some filter has been given to every thread. Until then no call takes the lock on their list.
+static SHARES_FILTERS: AtomicBool = AtomicBool::new(false);
 
 /// Hands a filter to the kernel.
 pub(super) fn install(words: &[u64], flags: u64) -> SysResult {
@@ -37,10 +42,10 @@ impl<T: Tool> Thread<T> {
         if self.vcpu.strict && !harmless.contains(&(call.number as i64)) {
             self.end_process(Ending::Signal { number: libc::SIGKILL, address: None, crashed: true });
         }
-        let filters = self.filters();
-        if filters.is_empty() {
+        if self.vcpu.filters.is_empty() && !SHARES_FILTERS.load(Acquire) {
             return None;
         }
+        let filters = self.filters();
         let mut data = [u64::from(ARCH_X86_64) << 32 | call.number, self.vcpu.pc.0, 0, 0, 0, 0, 0, 0];
         data[2..].copy_from_slice(&call.args);
         let verdicts = filters.iter().rev().map(|filter| filter.run(&data));
@@ -91,6 +96,7 @@ impl<T: Tool> Thread<T> {
             self.vcpu.filters.push(Arc::new(filter));
             if flags & libc::SECCOMP_FILTER_FLAG_TSYNC != 0 {
                 lock(&self.vcpu.process.filters).append(&mut self.vcpu.filters);
+                SHARES_FILTERS.store(true, Release);
             }
         }
         result
