@@ -85,13 +85,18 @@ impl Checks {
             Watch::Call { tag } if tag == Class::AtomicMove as u32 => {
                 through(if stores { Operation::Store } else { Operation::Load }, tag)
             }
-            // Another thread could load the value before the store is known to be a release.
             Watch::Inline { tag, mergeable, .. }
-                if parallel && stores && Class::from_tag(tag).may_be_atomic() =>
+                if parallel && must_be_prompt(Class::from_tag(tag), stores) =>
             {
                 Watch::Inline { tag, mergeable, deferrable: false }
             }
             _ => watch,
         }
     }
+}
+
+/// Whether a thread that runs meanwhile could be misjudged for want of this access. It may load a store that
+/// is yet to prove a release, or reuse a block that the C library has passed on under a lock that we do not see.
+fn must_be_prompt(class: Class, stores: bool) -> bool {
+    class == Class::Library || stores && class.may_be_atomic()
 }

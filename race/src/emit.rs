@@ -6,7 +6,9 @@
 //! `r11`, `r15` and the flags. A signal may come anywhere, since a handler never runs in between.
 
 mod granule;
+mod inline;
 mod leased;
+mod ranges;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,10 +17,11 @@ use iced_x86::code_asm::*;
 
 use crate::Races;
 use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOT_MASKS};
-use crate::shadow::{CHUNK_BITS, CHUNKS, TO_SECOND, position};
-use crate::thread::{CLOCK, MEMO, MEMO_ENTRIES};
+use crate::shadow::{CHUNK_BITS, CHUNKS, position};
+use crate::thread::CLOCK;
 use granule::Granule;
 pub use leased::Operation;
+pub use ranges::SHORT_RANGE;
 
 type Emitted = Result<(), IcedError>;
 
@@ -96,9 +99,6 @@ const BYTE_TABLES: usize = 3;
 const SLOT_TABLE: usize = 6;
 
 const SAVED: [AsmRegister64; 6] = [rax, rcx, rdx, rbx, rsi, rdi];
-const SAVED_FOR_LOOP: [AsmRegister64; 8] = [rbp, r9, rax, rcx, rbx, rsi, rdi, rdx];
-/// The longest range that [`Emitter::ranges`] checks. Rust's loops are quicker, but cost more to reach.
-pub const SHORT_RANGE: u64 = 64;
 
 impl Races {
     pub fn emitter(&self, host: Host) -> Emitter {
@@ -132,109 +132,6 @@ impl Races {
 impl Emitter {
     fn mask_table(&self, index: usize) -> i32 {
         self.masks + (index * MASK_TABLE * 8) as i32
-    }
-
-    /// Falls through if the thread has made this access before in this epoch. Otherwise, or on a fault,
-    /// it is for the routine of [`Width::of`] the size.
-    pub fn inline(&self, asm: &mut CodeAssembler, kind: Kind, size: u16, miss: CodeLabel) -> Emitted {
-        let (width, own, pattern) = (Width::of(size), position(kind) as i32 * 8, self.host.words[PATTERN]);
-        if width == Width::Any {
-            asm.mov(r15d, u32::from(size))?;
-            return asm.jmp(miss);
-        }
-        if size < 8 {
-            asm.movzx(r15d, r11b)?;
-        }
-        self.guess_chunk(asm)?;
-        if size < 8 {
-            asm.and(r11, -8)?;
-            asm.mov(r10, r10 + r11 * 2 + own)?;
-            asm.xor(r10, pattern)?;
-            asm.test(r15 * 8 + self.mask_table(width as usize), r10)?;
-            return asm.jnz(miss);
-        }
-        asm.test(r11b, 7)?;
-        asm.jnz(miss)?;
-        for cell in 0..i32::from(size / 8) {
-            asm.mov(r15, r10 + r11 * 2 + (cell * 16 + own))?;
-            asm.xor(r15, pattern)?;
-            asm.shl(r15, 64 - MORE_BIT)?;
-            asm.jnz(miss)?;
-        }
-        Ok(())
-    }
-
-    /// Threads that run at once cannot each have their own record of shared data first.
-    pub fn has_second_test(&self, kind: Kind, size: u16) -> bool {
-        !self.serial && kind == Kind::Read && matches!(size, 1 | 2 | 4 | 8)
-    }
-
-    /// After [`Emitter::inline`] has missed, jumps to `hit` if the read is in the cell's second record, or in
-    /// a set of the thread's memo. Otherwise it falls through, with `r11` and `r15` fit for the routine.
-    pub fn second_test(&self, asm: &mut CodeAssembler, size: u16, hit: CodeLabel) -> Emitted {
-        let (miss, own) = (asm.create_label(), position(Kind::Read) as i32 * 8);
-        if size == 8 {
-            asm.test(r11b, 7)?;
-            asm.jnz(miss)?;
-        }
-        self.guess_chunk(asm)?;
-        asm.test(byte_ptr(r10 + r11 * 2 + (own + MORE_BIT as i32 / 8)), 1 << (MORE_BIT % 8))?;
-        asm.jz(miss)?;
-        asm.mov(r10, r10 + r11 * 2 + (own + TO_SECOND))?;
-        if size < 8 {
-            asm.mov(r11b, r15b)?;
-        }
-        asm.mov(r15, r10)?;
-        asm.shr(r15, CONTEXT_SHIFT - 4)?;
-        asm.and(r15d, (MEMO_ENTRIES as u32 - 1) * 16)?;
-        asm.add(r15, self.host.words[MEMORY])?;
-        asm.cmp(r10, r15 + MEMO as i32)?;
-        asm.cmove(r10, r15 + (MEMO as i32 + 8))?;
-        asm.xor(r10, self.host.words[PATTERN])?;
-        if size < 8 {
-            asm.movzx(r15d, r11b)?;
-            asm.test(r15 * 8 + self.mask_table(Width::of(size) as usize), r10)?;
-        } else {
-            asm.shl(r10, 64 - MORE_BIT)?;
-        }
-        asm.jz(hit)?;
-        granule::bind(asm, miss)
-    }
-
-    /// Loads `r10` with the table's entry for the address in `r11`. A wild address reads some other word, or
-    /// faults; and so does a use of the entry of a chunk that has no shadow yet.
-    fn guess_chunk(&self, asm: &mut CodeAssembler) -> Emitted {
-        if self.has_rorx {
-            asm.rorx(r10, r11, CHUNK_BITS)?;
-        } else {
-            asm.mov(r10, r11)?;
-            asm.shr(r10, CHUNK_BITS)?;
-        }
-        asm.mov(r10, r10d * 8 + self.table)
-    }
-
-    /// A routine for the entry of a function that accesses `rdx` bytes at each of these addresses. What is
-    /// long, or not plainly race-free, goes whole to Rust.
-    pub fn ranges(&self, asm: &mut CodeAssembler, ranges: &[(AsmRegister64, Kind)]) -> Emitted {
-        let mut rust = asm.create_label();
-        asm.lea(r15, rdx - 1)?;
-        asm.cmp(r15, SHORT_RANGE as i32)?;
-        asm.jae(self.host.slow_path)?;
-        push_all(asm, &SAVED_FOR_LOOP)?;
-        asm.xor(ebp, ebp)?;
-        let mut granules = Vec::new();
-        for &(address, kind) in ranges {
-            let saved = SAVED_FOR_LOOP.iter().rev().position(|&saved| saved == address);
-            asm.mov(r11, rsp + saved.unwrap_or_default() as i32 * 8)?;
-            asm.mov(r15, ptr(rsp))?;
-            granules.push(self.each_granule(asm, kind, rust)?);
-        }
-        pop_all(asm, &SAVED_FOR_LOOP)?;
-        asm.ret()?;
-        granules.iter().try_for_each(|granule| granule.cold(asm))?;
-        asm.set_label(&mut rust)?;
-        pop_all(asm, &SAVED_FOR_LOOP)?;
-        asm.jmp(self.host.slow_path)
     }
 
     /// `any` is the routine of this kind for [`Width::Any`], which the others need and so comes first.
@@ -363,58 +260,6 @@ impl Emitter {
         asm.set_label(&mut crosses)?;
         asm.mov(r15d, width.size())?;
         asm.jmp(any)
-    }
-
-    fn looping(&self, asm: &mut CodeAssembler, kind: Kind) -> Emitted {
-        let mut rust = asm.create_label();
-        push_all(asm, &SAVED_FOR_LOOP)?;
-        asm.xor(ebp, ebp)?;
-        let granule = self.each_granule(asm, kind, rust)?;
-        pop_all(asm, &SAVED_FOR_LOOP)?;
-        asm.ret()?;
-        granule.cold(asm)?;
-        asm.set_label(&mut rust)?;
-        pop_all(asm, &SAVED_FOR_LOOP)?;
-        asm.jmp(self.host.slow_path)
-    }
-
-    /// Checks `r15` bytes at `r11`, and returns what still needs its cold part emitted. `r9` counts the bytes
-    /// from the present granule's start to the end, and `rbp` is zero or else keeps the new record.
-    fn each_granule(
-        &self,
-        asm: &mut CodeAssembler,
-        kind: Kind,
-        rust: CodeLabel,
-    ) -> Result<Granule<'_>, IcedError> {
-        let [mut again, mut whole, mut done] = std::array::from_fn(|_| asm.create_label());
-        asm.lea(rax, r11 + r15 - 1)?;
-        asm.xor(rax, r11)?;
-        asm.shr(rax, CHUNK_BITS)?;
-        asm.jnz(rust)?;
-        asm.mov(ecx, r11d)?;
-        asm.and(ecx, 7)?;
-        asm.lea(r9, r15 + rcx)?;
-        asm.mov(ebx, 0xff)?;
-        asm.shl(bl, cl)?;
-        self.find_cell(asm, kind, rust)?;
-
-        asm.set_label(&mut again)?;
-        asm.cmp(r9, 8)?;
-        asm.jae(whole)?;
-        asm.xor(eax, eax)?;
-        asm.bts(eax, r9d)?;
-        asm.dec(eax)?;
-        asm.and(ebx, eax)?;
-        asm.set_label(&mut whole)?;
-        asm.shl(rbx, BYTES_SHIFT)?;
-        let granule = Granule::new(asm, self, kind, Width::Any, SAVED_FOR_LOOP.len(), [done, rust]);
-        granule.hot(asm)?;
-        asm.set_label(&mut done)?;
-        asm.mov(ebx, 0xff)?;
-        asm.add(r15, 16)?;
-        asm.sub(r9, 8)?;
-        asm.jg(again)?;
-        Ok(granule)
     }
 }
 
