@@ -7,7 +7,7 @@ use crate::detour::Detours;
 use crate::engine::Engine;
 use crate::process::Process;
 use crate::runs::Runs;
-use crate::sched::{Seat, Slice};
+use crate::sched::{HeadStart, Seat, Slice};
 use crate::signal::{AlternateStack, Raised};
 use crate::sites::{Mode, SiteId};
 use crate::stacks::{Frame, ShadowStack};
@@ -38,6 +38,8 @@ pub(crate) struct Vcpu {
     pub seat: Arc<Seat>,
     pub slice: Slice,
     pub has_permit: bool,
+    /// Over the thread that it has just created.
+    pub head_start: Option<HeadStart>,
     pub alternate_stack: AlternateStack,
     /// The mask under which the pending signal was caught, if a call such as `ppoll` had set one.
     pub temporary_mask: Option<u64>,
@@ -91,6 +93,7 @@ impl Vcpu {
             seat,
             slice: Slice::after_start(),
             has_permit: true,
+            head_start: None,
             alternate_stack: AlternateStack::default(),
             temporary_mask: None,
             exit_word: GuestAddr(0),

@@ -14,6 +14,7 @@
 //! While the only permit is lent, the first in the queue has been told to stand by.
 
 mod futex;
+mod head_start;
 mod seat;
 mod slice;
 mod steering;
@@ -28,6 +29,7 @@ use smallvec::SmallVec;
 use syscalls::Errno;
 
 pub(crate) use futex::{Deadline, Wait, Woken};
+pub(crate) use head_start::{HeadStart, head_start};
 pub(crate) use seat::Seat;
 use seat::Summons;
 pub(crate) use slice::{QUANTUM, SYSCALL_COST, Slice};

@@ -9,7 +9,7 @@ use syscalls::{Errno, Sysno};
 use crate::cpu::{Cpu, RAX, RSP, mailbox};
 use crate::host::call::{RESTART, SysResult, call, gettid};
 use crate::host::thread::{self as host, HostThread, set_gs_base};
-use crate::sched::Seat;
+use crate::sched::{Seat, head_start};
 use crate::signal::host::{self as signals, HandlerStack};
 use crate::sites::SiteId;
 use crate::stacks::ShadowStack;
@@ -140,6 +140,9 @@ impl<T: Tool> Thread<T> {
         let (pc, mask, exit_word) = (self.vcpu.pc, signals::guest_mask(), request.exit_word());
         let (seat, identity) = (Arc::new(Seat::default()), Arc::new(Mutex::new(None)));
         let filters = self.vcpu.filters.clone();
+        let latest = ThreadId(engine.threads_created.load(Relaxed));
+        let (lead, handicap) = head_start(engine.scheduler.schedule, latest).filter(|_| !is_process).unzip();
+        self.vcpu.head_start = lead;
         let (own_seat, own_identity) = (seat.clone(), identity.clone());
 
         let live = move |host_thread: HostThread| {
@@ -157,6 +160,7 @@ impl<T: Tool> Thread<T> {
             if let Some((request, started)) = &as_process {
                 thread.lend_to_process(request, started, &handler_stack);
             } else {
+                handicap.into_iter().for_each(|handicap| handicap.wait(engine));
                 signals::restore_mask();
                 thread.run();
             }

@@ -61,6 +61,10 @@ impl<T: Tool> Thread<T> {
         if self.vcpu.engine.scheduler.schedule == Schedule::Fair && number != libc::SYS_futex as u64 {
             mailbox().budget.fetch_sub(SYSCALL_COST, Relaxed);
         }
+        // The C library makes this call on its way out of `pthread_create`.
+        if number != libc::SYS_rt_sigprocmask as u64 {
+            self.vcpu.head_start = None;
+        }
         let result = match Sysno::new(number as usize) {
             // It replaces the vector state, and `rax` too.
             Some(Sysno::rt_sigreturn) => match self.sigreturn() {
