@@ -18,7 +18,16 @@ impl Event<'_, '_> {
         self.forget_objects(range);
     }
 
-    /// For a mapping or a stack that has gone.
+    /// The next thread on this stack is sure to use its top, and page faults would cost more than emptying that.
+    pub fn discard_stack(&mut self, range: Range<u64>) {
+        const TOP: u64 = 8 << 10;
+        let top = range.end.saturating_sub(TOP).max(range.start)..range.end;
+        self.discard(range.start..top.start);
+        self.renew(top.clone());
+        self.forget_annotations(top);
+    }
+
+    /// For a mapping that has gone.
     pub fn discard(&mut self, range: Range<u64>) {
         self.forget_objects(range.clone());
         self.detector.races.discard(range.clone());

@@ -239,7 +239,7 @@ impl Event<'_, '_> {
         let place = lock(&detector.threads).live.remove(&id).filter(|_| id != ThreadId(1));
         if let Some(place) = place {
             let local = place.thread_local();
-            self.discard(
+            self.discard_stack(
                 place.stack.start..if local.start == place.stack.end { local.end } else { place.stack.end },
             );
         }

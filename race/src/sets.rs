@@ -3,12 +3,13 @@
 //! Invariant: a set never changes, so cells share it and threads read it with no lock. Equal sets are
 //! usually one, and the garbage is copied away while every thread is stopped.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::mapping::Mapping;
-use crate::record::{Kind, Record, Special};
+use crate::record::{Epoch, Kind, Record, Special};
 use crate::shadow::Shadow;
 use crate::update::Records;
 
@@ -17,6 +18,16 @@ const SPACE: u64 = 1 << 31;
 const RECENT: usize = 1 << 11;
 /// A space this small keeps its pages between uses.
 const KEPT: u64 = 1 << 19;
+
+/// The words that a thread takes at a time.
+const ROOM: u64 = 256;
+
+/// Where one thread makes its next sets, so that cores share no counter and no cache line. A collection voids it.
+#[derive(Default)]
+pub(crate) struct Room {
+    next: Cell<u64>,
+    end: Cell<u64>,
+}
 
 pub(crate) struct Sets {
     /// A set is its length and then its records, in order. After the spaces: recent hashes and handles.
@@ -57,12 +68,26 @@ impl Sets {
 
     #[inline]
     pub fn records(&self, handle: Record) -> impl ExactSizeIterator<Item = Record> + Clone {
+        self.words(handle).iter().map(|word| Record(word.load(Relaxed)))
+    }
+
+    /// The bytes that a set has in `epoch`.
+    #[inline]
+    pub fn bytes_in(&self, handle: Record, epoch: Epoch) -> u8 {
+        let words = self.words(handle);
+        let from = words.partition_point(|word| Record(word.load(Relaxed)).epoch() < epoch);
+        let later = words[from..].iter().map(|word| Record(word.load(Relaxed)));
+        later.take_while(|record| record.epoch() == epoch).fold(0, |bytes, record| bytes | record.bytes())
+    }
+
+    #[inline(always)]
+    fn words(&self, handle: Record) -> &[AtomicU64] {
         let words = self.memory.slice::<AtomicU64>(0, 2 * SPACE as usize);
         let set = words.get(handle.set_offset() as usize..).and_then(|from| {
             let (len, rest) = from.split_first()?;
             rest.get(..len.load(Relaxed) as usize)
         });
-        set.unwrap_or_default().iter().map(|word| Record(word.load(Relaxed)))
+        set.unwrap_or_default()
     }
 
     #[inline(always)]
@@ -78,7 +103,7 @@ impl Sets {
 
     /// The handle of a set of these records, which are in order, that other cells may have too.
     #[inline]
-    pub fn intern(&self, records: &[Record]) -> Record {
+    pub fn intern(&self, room: Option<&Room>, records: &[Record]) -> Record {
         let sum = records.iter().fold(0, |sum: u64, record| sum.rotate_left(11).wrapping_add(record.0));
         let hash = (sum ^ sum >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let [recent_hash, recent] = &self.recent()[(hash >> (64 - RECENT.ilog2())) as usize];
@@ -89,7 +114,7 @@ impl Sets {
                 return candidate;
             }
         }
-        let handle = self.add(records.iter().copied());
+        let handle = self.add(room, records.iter().copied());
         recent.store(handle.0, Release);
         recent_hash.store(hash, Relaxed);
         handle
@@ -97,12 +122,19 @@ impl Sets {
 
     /// The handle of a new set of these records, which are in order.
     #[inline]
-    pub fn add(&self, records: impl ExactSizeIterator<Item = Record>) -> Record {
-        let len = records.len();
-        let offset = self.next.fetch_add(len as u64 + 1, Relaxed);
-        if offset > self.threshold.load(Relaxed) {
-            self.wants_collection.store(true, Relaxed);
-        }
+    pub fn add(&self, room: Option<&Room>, records: impl ExactSizeIterator<Item = Record>) -> Record {
+        let (len, needed) = (records.len(), records.len() as u64 + 1);
+        let offset = match room {
+            Some(Room { next, end }) => {
+                if next.get() + needed > end.get() {
+                    let words = needed.max(ROOM.min(self.least_words));
+                    next.set(self.reserve(words));
+                    end.set(next.get() + words);
+                }
+                next.replace(next.get() + needed)
+            }
+            None => self.reserve(needed),
+        };
         let (words, mut bytes) = (self.memory.slice::<AtomicU64>(offset as usize * 8, len + 1), 0);
         words[0].store(len as u64, Relaxed);
         for (word, record) in words[1..].iter().zip(records) {
@@ -110,6 +142,15 @@ impl Sets {
             bytes |= record.bytes();
         }
         Record::set(offset, bytes)
+    }
+
+    #[inline]
+    fn reserve(&self, words: u64) -> u64 {
+        let offset = self.next.fetch_add(words, Relaxed);
+        if offset > self.threshold.load(Relaxed) {
+            self.wants_collection.store(true, Relaxed);
+        }
+        offset
     }
 
     /// Moves the sets that cells still use to the other space, and frees this one.
@@ -146,7 +187,7 @@ impl Sets {
         if moved.bytes() != 0 {
             return moved;
         }
-        let moved = self.add(self.records(handle));
+        let moved = self.add(None, self.records(handle));
         header.store(moved.0, Relaxed);
         moved
     }

@@ -10,6 +10,7 @@ use crate::emit::WORDS;
 use crate::lease::Note;
 use crate::mapping::{LANES, Mapping, PAGE, raise_entry, raise_own, raise_to};
 use crate::record::{Context, Epoch, Kind, Record, SHORT_TICK, SLOTS};
+use crate::sets::Room;
 use crate::slots::{BLIND, Knowledge, Moment};
 use crate::update::{SetsMade, Transition};
 use crate::{Races, lock};
@@ -62,6 +63,7 @@ pub struct Thread {
     ignored: u64,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) sets_made: SetsMade,
+    pub(crate) room: Room,
 }
 
 impl Thread {
@@ -191,6 +193,7 @@ impl Races {
             ignored: 0,
             transitions: Vec::new(),
             sets_made: SetsMade::default(),
+            room: Room::default(),
         };
         if let Some(parent) = parent {
             thread.acquire(&parent.snapshot());
@@ -253,6 +256,7 @@ impl Races {
             thread.memory.set_generation.store(sets, Relaxed);
             thread.memory.mapping.discard(MEMO..MEMO + MEMO_ENTRIES * 16);
             thread.transitions.clear();
+            thread.room = Room::default();
         }
         if std::mem::replace(&mut thread.generation, generation) != generation {
             thread.forget_clock();

@@ -164,10 +164,7 @@ impl Races {
             return None;
         }
         let epoch = thread.epoch;
-        let part_in = |set| {
-            let own = |record: Record| if record.epoch() == epoch { record.bytes() } else { 0 };
-            Record::reminder(epoch, self.sets.records(set).fold(0, |bytes, record| bytes | own(record)))
-        };
+        let part_in = |set| Record::reminder(epoch, self.sets.bytes_in(set, epoch));
         let memo = thread.memory.memo(set);
         let mut reminder = Record(if memo[0].load(Relaxed) == set.0 { memo[1].load(Relaxed) } else { 0 });
         if reminder.epoch() != epoch {
@@ -178,10 +175,10 @@ impl Races {
         }
         if self.serial {
             if !first.is_void() {
-                let joined = self.transition(thread, [first, set], Record::EMPTY, |_| {
+                let joined = self.transition(thread, [first, set], Record::EMPTY, |thread| {
                     let mut records = self.members(set);
                     insert(&mut records, first.with_more(false));
-                    let set = self.sets.intern(&records);
+                    let set = self.sets.intern(Some(&thread.room), &records);
                     [part_in(set), set]
                 });
                 set = joined[1];
@@ -288,8 +285,8 @@ impl Races {
             [] => [first, Record::EMPTY],
             [second] if second.epoch() == first.epoch() => [first.with(second.bytes()), second],
             [second] => [first, second],
-            _ if thread.shares_sets() => [first, self.sets.intern(&rest)],
-            _ => [first, self.sets.add(rest.iter().copied())],
+            _ if thread.shares_sets() => [first, self.sets.intern(Some(&thread.room), &rest)],
+            _ => [first, self.sets.add(Some(&thread.room), rest.iter().copied())],
         }
     }
 
@@ -344,6 +341,6 @@ impl Races {
         let latest = records.remove(0);
         records.sort_unstable_by_key(|record| (record.epoch(), record.context()));
         insert(&mut records, latest);
-        [first, self.sets.intern(&records)]
+        [first, self.sets.intern(None, &records)]
     }
 }
