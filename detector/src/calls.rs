@@ -56,6 +56,7 @@ impl Event<'_, '_> {
             Meaning::BarrierWait => self.arrive(object),
             Meaning::SemaphorePost => self.signal(object),
             Meaning::SemaphoreWait => self.await_post(object),
+            Meaning::Aside => self.step_aside(true),
             Meaning::Once => self.begin_once(args[0]),
             Meaning::Annotation(annotation) => self.annotation_called(Function(call.tag), annotation, args),
             Meaning::UnlockStream => self.signal(Key::Stream(args[0])),
@@ -128,6 +129,7 @@ impl Event<'_, '_> {
                 self.notice_post(object);
                 self.stored_result(args[1], size_of::<i32>() as u8);
             }
+            (Meaning::Aside, _) => self.step_aside(false),
             (Meaning::Once, Some(_)) => self.receive(object),
             (Meaning::Callback(guard), _) if call.note != 0 => self.end_callback(guard, args),
             (Meaning::LockStream, _) => self.receive(Key::Stream(args[0])),
@@ -157,5 +159,10 @@ impl Event<'_, '_> {
             }
             _ => {}
         }
+    }
+
+    fn step_aside(&mut self, begin: bool) {
+        self.thread.is_aside = begin;
+        self.ignore_accesses(begin);
     }
 }

@@ -88,6 +88,8 @@ pub(crate) enum Meaning {
     TakeWork,
     /// Orders nothing, and touches only the library's own state.
     Unseen,
+    /// The same, for a function that allocates or frees.
+    Aside,
 }
 
 /// Which modules a row applies to.
@@ -107,6 +109,10 @@ use Mode::{Exclusive, Shared};
 /// glibc's handler that has each thread follow a `setuid`. It works on the caller's stack, ordered by
 /// atomics of the library's own.
 pub(crate) const SETXID_HANDLER: &str = "__nptl_setxid_sighandler";
+
+/// Takes an ending thread off a list in Rust's standard library, under a lock that every new thread takes.
+/// Its symbol ends so, after a path that differs between toolchains.
+pub(crate) const RUST_THREAD_END: &str = "14stack_overflow3imp12drop_handler";
 
 /// Each row's names are separated by spaces.
 type Rows = &'static [(&'static str, Meaning)];
@@ -154,6 +160,7 @@ const RUNTIMES: Rows = &[
         TakeWork,
     ),
     ("GOMP_single_start __kmpc_single", Unseen),
+    (RUST_THREAD_END, Aside),
     // The first output to a C++ stream fills this cache, in whichever threads get there.
     ("_ZNKSt5ctypeIcE13_M_widen_initEv", Unseen),
 ];
@@ -295,9 +302,14 @@ impl Function {
             Free | Init(_) | Unlock(_) | Notify { .. } | SemaphorePost | Contract(_) | Unseen => {
                 (true, false)
             }
-            Once | OpenLibrary | Callback(_) | LockStream | UseThread | NameThread | CreateThread { .. } => {
-                (false, true)
-            }
+            Aside
+            | Once
+            | OpenLibrary
+            | Callback(_)
+            | LockStream
+            | UseThread
+            | NameThread
+            | CreateThread { .. } => (false, true),
             Annotation(annotation) => (false, annotation.needs_result()),
             TakeCallbacks(_) => (false, false),
             UnlockStream | LendBuffer { .. } | LendResults | Syscall | HiddenState(..) => (false, false),

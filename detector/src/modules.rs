@@ -10,7 +10,7 @@ use reports::{Limit, Reporter, text_from_bytes};
 use rustc_hash::FxHashMap;
 use vm::GuestAddr;
 
-use crate::functions::{Function, Scope};
+use crate::functions::{Function, RUST_THREAD_END, Scope};
 use crate::private_slots::PrivateSlots;
 use crate::runtimes::{self, Manner};
 
@@ -130,6 +130,9 @@ impl Modules {
                 ));
             }
             match function.name {
+                name if name.ends_with(RUST_THREAD_END) => hooked.extend(
+                    Function::named(RUST_THREAD_END).map(|(row, scope)| (address, row, scope, false)),
+                ),
                 "__libc_start_main" | "__libc_start_call_main" | "__init_libc" => {
                     start = Some(start.map_or(address, |start| address.min(start)));
                 }

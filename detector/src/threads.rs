@@ -58,6 +58,8 @@ pub struct Thread {
     pieces_taken: u32,
     pub(crate) annotating: Progress,
     pub(crate) in_annotated_barrier: bool,
+    /// Its atomic operations order nothing just now.
+    pub(crate) is_aside: bool,
     /// How many regions it is in where findings are not wanted.
     pub(crate) muted: u32,
     /// A `vfork` child runs on this state.
@@ -191,6 +193,7 @@ impl Detector {
             pieces_taken: 0,
             annotating: Progress::default(),
             in_annotated_barrier: false,
+            is_aside: false,
             muted: 0,
             lends_memory: false,
             exit_word,

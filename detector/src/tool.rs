@@ -226,6 +226,7 @@ impl Tool for Detector {
             guest,
             #[inline(always)]
             |event| match WordChange::from_tag(tag) {
+                _ if event.thread.is_aside => {}
                 Some(change) => event.change_word(access, change, Class::from_tag(tag)),
                 None => event.instruction(access, Class::from_tag(tag)),
             },

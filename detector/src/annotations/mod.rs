@@ -158,7 +158,7 @@ impl Event<'_, '_> {
         }
     }
 
-    fn ignore_accesses(&mut self, begin: bool) {
+    pub fn ignore_accesses(&mut self, begin: bool) {
         self.thread.race.ignore(Kind::Read, begin);
         self.thread.race.ignore(Kind::Write, begin);
     }
