@@ -23,6 +23,7 @@ mod sets;
 mod shadow;
 mod slots;
 mod thread;
+mod transitions;
 mod update;
 mod walk;
 

@@ -38,7 +38,10 @@ pub(crate) const TO_SECOND: i32 = (SECOND as i64 - FIRST as i64) as i32;
 /// From a chunk's first cell to the heads of its objects, in heads.
 pub(crate) const TO_OBJECTS: i32 = ((OBJECTS - FIRST) / 4) as i32;
 
-const HAS_SETS: u8 = 1;
+/// The same, to its flags, in bytes.
+pub(crate) const TO_FLAGS: u32 = (FLAGS - FIRST) as u32;
+
+pub(crate) const HAS_SETS: u8 = 1;
 pub(crate) const HAS_OBJECTS: u8 = 2;
 
 /// Of a kind's record within a cell.

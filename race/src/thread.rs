@@ -12,15 +12,18 @@ use crate::mapping::{LANES, Mapping, PAGE, raise_entry, raise_own, raise_to};
 use crate::record::{Context, Epoch, Kind, Record, SHORT_TICK, SLOTS};
 use crate::sets::Room;
 use crate::slots::{BLIND, Knowledge, Moment};
-use crate::update::{SetsMade, Transition};
+use crate::transitions::{self, TRANSITIONS, Transition};
+use crate::update::SetsMade;
 use crate::{Races, lock};
 
 /// From the start of a thread's memory to its clock. The notes on its atomic operations come first.
 pub(crate) const CLOCK: usize = 64;
 pub(crate) const MEMO: usize = (CLOCK + SLOTS * 4).next_multiple_of(PAGE);
 pub(crate) const MEMO_ENTRIES: usize = 1024;
+pub(crate) const TRANSITION_TABLE: usize = MEMO + MEMO_ENTRIES * 16;
+const END: usize = TRANSITION_TABLE + TRANSITIONS * transitions::WORDS * 8;
 
-/// What a thread's emitted code reads: its [`Note`]s, its clock, then a memo of the sets that it is in.
+/// What a thread's emitted code reads: its [`Note`]s, its clock, a memo of the sets that it is in, and its transitions.
 pub(crate) struct Memory {
     mapping: Mapping,
     /// Another thread has taken the present epoch as finished.
@@ -44,6 +47,12 @@ impl Memory {
         epoch.0 <= self.clock()[epoch.slot()].load(Relaxed)
     }
 
+    #[inline(always)]
+    pub fn transition(&self, from: [Record; 2], by: Record) -> Transition<'_> {
+        let offset = TRANSITION_TABLE + transitions::index(from, by) * transitions::WORDS * 8;
+        Transition(self.mapping.slice(offset, transitions::WORDS))
+    }
+
     /// Holds a set's handle, and a [`Record::reminder`] of this thread's part in it.
     pub fn memo(&self, handle: Record) -> &[AtomicU64; 2] {
         &self.mapping.slice(MEMO, MEMO_ENTRIES)[handle.context().0 as usize % MEMO_ENTRIES]
@@ -61,7 +70,6 @@ pub struct Thread {
     ignoring: [u32; 2],
     /// A bit for each kind of access that is not checked.
     ignored: u64,
-    pub(crate) transitions: Vec<Transition>,
     pub(crate) sets_made: SetsMade,
     pub(crate) room: Room,
 }
@@ -177,7 +185,7 @@ impl Races {
         let memory = match spare {
             Some(memory) => memory,
             None => Arc::new(Memory {
-                mapping: Mapping::new(MEMO + MEMO_ENTRIES * 16)?,
+                mapping: Mapping::new(END)?,
                 must_tick: AtomicBool::new(false),
                 set_generation: AtomicU32::new(self.set_generation.load(Relaxed)),
             }),
@@ -191,7 +199,6 @@ impl Races {
             generation,
             ignoring: [0; 2],
             ignored: 0,
-            transitions: Vec::new(),
             sets_made: SetsMade::default(),
             room: Room::default(),
         };
@@ -254,8 +261,7 @@ impl Races {
         let (generation, sets) = (self.generation.load(Relaxed), self.set_generation.load(Relaxed));
         if thread.memory.set_generation.load(Relaxed) != sets {
             thread.memory.set_generation.store(sets, Relaxed);
-            thread.memory.mapping.discard(MEMO..MEMO + MEMO_ENTRIES * 16);
-            thread.transitions.clear();
+            thread.memory.mapping.discard(MEMO..END);
             thread.room = Room::default();
         }
         if std::mem::replace(&mut thread.generation, generation) != generation {

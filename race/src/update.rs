@@ -13,7 +13,6 @@ use crate::record::{Epoch, Kind, Record, Special};
 use crate::shadow::Cell;
 use crate::{Races, Thread};
 
-const TRANSITIONS: usize = 256;
 /// A set that has an epoch is worth sharing, and looking for, only if the epoch is long enough to make many.
 const UNSHARED_SETS: u32 = 2;
 
@@ -26,14 +25,6 @@ pub(crate) struct Change {
     pub new: Record,
     /// It must not share a stack with other bytes that were accessed in its epoch.
     pub own_stack: bool,
-}
-
-/// One remembered update of a cell's reads that made a set.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Transition {
-    from: [Record; 2],
-    by: Record,
-    to: [Record; 2],
 }
 
 /// How many sets a thread has made in one epoch.
@@ -204,24 +195,19 @@ impl Races {
     #[inline(always)]
     fn transition(
         &self,
-        thread: &mut Thread,
+        thread: &Thread,
         from: [Record; 2],
         by: Record,
         work: impl FnOnce(&Thread) -> [Record; 2],
     ) -> [Record; 2] {
-        let hash = (from[0].0 ^ from[1].0.rotate_left(7) ^ by.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let index = (hash >> (64 - TRANSITIONS.ilog2())) as usize;
-        match thread.transitions.get(index) {
-            Some(known) if known.by == by && known.from[0] == from[0] && known.from[1] == from[1] => known.to,
-            _ => {
-                let to = work(thread);
-                if to[1].is(Special::Set) {
-                    thread.transitions.resize(TRANSITIONS, Transition::default());
-                    thread.transitions[index] = Transition { from, by, to };
-                }
-                to
+        let known = thread.memory.transition(from, by);
+        known.get(from, by).unwrap_or_else(|| {
+            let to = work(thread);
+            if to[1].is_collectable() {
+                known.set(from, by, to);
             }
-        }
+            to
+        })
     }
 
     /// A pair with the new record first, and without what that makes needless.
@@ -236,7 +222,7 @@ impl Races {
                 }
                 to
             }
-            Kind::Read if pair[1].is(Special::Set) || change.new.bytes() == 0xff => {
+            Kind::Read if pair[0].more() => {
                 self.transition(thread, pair, change.new.with_more(change.own_stack), add)
             }
             _ => add(thread),

@@ -1,4 +1,5 @@
-//! The emitted check and update of one granule: the twin of `crate::update`, short of making a set.
+//! The emitted check and update of one granule: the twin of `crate::update`, short of making a set. It can
+//! repeat a transition to one.
 //!
 //! In: the cell in `r15`, and the access's bytes, shifted to their place in a record, in `rbx`.
 //! Uses `rsi` for the first record of the access's kind, `rdi` for what must go second (or zero), and
@@ -8,8 +9,9 @@ use iced_x86::code_asm::*;
 
 use super::{Emitted, Emitter, MEMORY, PATTERN, Width};
 use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, Record, TAG_SHIFT};
-use crate::shadow::{TO_SECOND, position};
-use crate::thread::{MEMO, MEMO_ENTRIES};
+use crate::shadow::{CHUNK_BITS, HAS_SETS, SPAN, TO_FLAGS, TO_SECOND, position};
+use crate::thread::{MEMO, MEMO_ENTRIES, TRANSITION_TABLE};
+use crate::transitions::{self, BY, FROM, TO, TRANSITIONS};
 
 #[derive(Clone, Copy)]
 enum At {
@@ -23,6 +25,8 @@ enum At {
     SameEpoch,
     Keep,
     Replace,
+    Repeat,
+    Join,
     Store,
 }
 
@@ -128,7 +132,66 @@ impl<'a> Granule<'a> {
         }
         self.keep(asm)?;
         self.same_epoch(asm)?;
-        self.has_second(asm)
+        self.has_second(asm)?;
+        if self.repeats_transitions() { self.transition(asm) } else { Ok(()) }
+    }
+
+    /// The loop over granules does not keep the address, which leads to the flags.
+    fn repeats_transitions(&self) -> bool {
+        self.kind == Kind::Read && self.width != Width::Any
+    }
+
+    /// Where to go for a set that only Rust can make.
+    fn for_set(&self, at: At) -> CodeLabel {
+        if self.repeats_transitions() { self.to(at) } else { self.rust }
+    }
+
+    /// [`At::Repeat`] adds this read, which has to be ordered after the cell's writes. At [`At::Join`] it is
+    /// in the set already, and the first record has to join it.
+    fn transition(&self, asm: &mut CodeAssembler) -> Emitted {
+        let [look_up, flagged] = std::array::from_fn(|_| asm.create_label());
+        let word = |at: usize| rdx + (TRANSITION_TABLE + at * 8) as i32;
+        self.here(asm, At::Join)?;
+        asm.xor(eax, eax)?;
+        asm.jmp(look_up)?;
+        self.here(asm, At::Repeat)?;
+        self.new_record(asm)?;
+        if matches!(self.width, Width::Four | Width::Eight) {
+            asm.bts(rax, MORE_BIT)?;
+        }
+        asm.mov(rsi, self.first(Kind::Read))?;
+        asm.mov(rdi, self.second(Kind::Read))?;
+        bind(asm, look_up)?;
+        asm.mov(rdx, rdi)?;
+        asm.rol(rdx, transitions::ROTATION)?;
+        asm.xor(rdx, rsi)?;
+        asm.xor(rdx, rax)?;
+        asm.mov(rcx, transitions::MULTIPLIER)?;
+        asm.imul_2(rdx, rcx)?;
+        asm.shr(rdx, 64 - TRANSITIONS.ilog2())?;
+        asm.shl(edx, (transitions::WORDS * 8).ilog2())?;
+        asm.add(rdx, self.emitter.host.words[MEMORY])?;
+        for (register, at) in [(rax, BY), (rsi, FROM), (rdi, FROM + 1)] {
+            asm.cmp(register, word(at))?;
+            asm.jne(self.rust)?;
+        }
+        asm.test(edi, (1 << TAG_SHIFT) - 1)?;
+        asm.jz(flagged)?;
+        self.emitter.find_chunk(asm, rcx, self.rust)?;
+        asm.shl(rax, CHUNK_BITS + 1)?;
+        asm.add(rcx, rax)?;
+        asm.mov(eax, r11d)?;
+        asm.and(eax, (1 << CHUNK_BITS) - 1)?;
+        asm.shr(eax, SPAN.ilog2())?;
+        asm.add(eax, TO_FLAGS)?;
+        asm.test(byte_ptr(rcx + rax), u32::from(HAS_SETS))?;
+        asm.jz(self.rust)?;
+        bind(asm, flagged)?;
+        for (place, at) in [(self.second(Kind::Read), TO + 1), (self.first(Kind::Read), TO)] {
+            asm.mov(rax, word(at))?;
+            asm.mov(place, rax)?;
+        }
+        asm.jmp(self.done)
     }
 
     /// A narrow write stands for the older read in `rdx`. Left in `place`, the reads of many epochs would
@@ -160,12 +223,12 @@ impl<'a> Granule<'a> {
         // Unless all that is left of it is what it claimed for the second.
         bind(asm, taken)?;
         asm.cmp(esi, edi)?;
-        asm.jne(self.rust)?;
+        asm.jne(self.for_set(At::Repeat))?;
         asm.mov(rax, rdi)?;
         asm.not(rax)?;
         asm.and(rax, rsi)?;
         test_bytes(asm)?;
-        asm.jnz(self.rust)?;
+        asm.jnz(self.for_set(At::Repeat))?;
         asm.jmp(self.to(At::Replace))
     }
 
@@ -188,7 +251,7 @@ impl<'a> Granule<'a> {
             asm.shr(rdx, CONTEXT_SHIFT)?;
             asm.jz(extend)?;
             asm.test(rdi, rdi)?;
-            asm.jnz(self.rust)?;
+            asm.jnz(self.for_set(At::Repeat))?;
             asm.mov(rdi, rax)?;
         }
         bind(asm, extend)?;
@@ -257,18 +320,23 @@ impl<'a> Granule<'a> {
         asm.jnz(unknown)?;
         if self.emitter.serial {
             // One reminder may replace another. A real record has to join the set first.
-            asm.shr(rsi, CONTEXT_SHIFT)?;
-            asm.jnz(self.rust)?;
+            asm.mov(rax, rsi)?;
+            asm.shr(rax, CONTEXT_SHIFT)?;
+            asm.jnz(self.for_set(At::Join))?;
             asm.mov(self.first(Kind::Read), rdx)?;
         }
         asm.jmp(self.done)?;
 
-        // Behind a reminder the set may well have this read, and only Rust can look.
+        // Behind a reminder the set may well have this read, and only Rust can look, or has looked.
         bind(asm, unknown)?;
         asm.mov(rax, rsi)?;
         asm.shr(rax, CONTEXT_SHIFT)?;
-        asm.jz(self.rust)?;
-        asm.jmp(self.to(At::OtherKind))
+        asm.jnz(self.to(At::OtherKind))?;
+        asm.mov(rdx, self.first(Kind::Write))?;
+        asm.bt(rdx, MORE_BIT)?;
+        asm.jc(self.rust)?;
+        self.emitter.unless_ordered(asm, edx, self.rust)?;
+        asm.jmp(self.for_set(At::Repeat))
     }
 
     /// Puts this access's record in `rax`. Clobbers `rcx` and `rdx`.

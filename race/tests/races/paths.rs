@@ -93,6 +93,34 @@ fn constant_memory_needs_no_rust_and_is_checked_again_once_written() {
 }
 
 #[test]
+fn a_reader_joins_the_sets_of_many_granules_with_little_rust() {
+    for (serial, size) in [1, 2, 4, 8].into_iter().flat_map(|size| [(true, size), (false, size)]) {
+        let mut bench = Bench::new(serial);
+        let read = |granule: u64| Access { kind: Kind::Read, address: ADDRESS + granule * 8, size };
+        for (who, thread) in bench.threads.iter_mut().enumerate().take(3) {
+            let in_rust = (0..100).filter(|&granule| {
+                let path = bench.machine.check(thread, read(granule), Some(Context(1)));
+                path == Path::Rust && bench.races.access(thread, read(granule), || Context(1)).is_clear()
+            });
+            assert!(in_rust.count() <= 3, "reader {who} of {size} with serial {serial}");
+        }
+        let write = Access { kind: Kind::Write, ..read(99) };
+        assert!(!bench.races.access(&mut bench.threads[3], write, || Context(2)).is_clear());
+        for from in 0..3 {
+            let write = Access { kind: Kind::Write, ..read(90 + from as u64) };
+            assert!(!bench.races.access(&mut bench.threads[3], write, || Context(2)).is_clear());
+            bench.hand_over(from, 3);
+        }
+        assert!(
+            bench
+                .races
+                .access(&mut bench.threads[3], Access { kind: Kind::Write, ..read(98) }, || Context(2))
+                .is_clear()
+        );
+    }
+}
+
+#[test]
 fn readers_in_a_set_soon_need_no_rust() {
     for (serial, size) in SIZES.into_iter().flat_map(|size| [(true, size), (false, size)]) {
         let mut bench = Bench::new(serial);
