@@ -77,18 +77,23 @@ impl Event<'_, '_> {
                 &detector.races,
                 access.address.saturating_sub(WIDEST - 1)..end,
                 |address, object| {
-                    if address + object.size() > access.address {
-                        first = first.min(address);
-                        if let Object::Atomic(atomic) = object {
-                            detector.races.compare_atomic(
-                                &self.thread.race,
-                                &atomic.history,
-                                address,
-                                access,
-                                outcome,
-                            );
+                    if address + object.size() <= access.address {
+                        return;
+                    }
+                    if let Object::Atomic(atomic) = object {
+                        detector.races.compare_atomic(
+                            &self.thread.race,
+                            &atomic.history,
+                            address,
+                            access,
+                            outcome,
+                        );
+                        // The bytes below a write may go on as a narrower atomic object.
+                        if access.kind == Kind::Write && address < access.address {
+                            return atomic.size = (access.address - address) as u8;
                         }
                     }
+                    first = first.min(address);
                 },
             );
             // This is how a `std::mutex` is constructed, and how memory is put to another use.

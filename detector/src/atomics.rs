@@ -72,7 +72,7 @@ impl Event<'_, '_> {
                     let stored = if kind == Kind::Write { size as u8 } else { 0 };
                     lease.grant(&self.thread.race, [if is_free { atomic.size } else { size as u8 }, stored]);
                 }
-                self.complete(atomic, kind, context);
+                self.complete(atomic, kind, size, context);
                 true
             },
         );
@@ -103,8 +103,8 @@ impl Event<'_, '_> {
     }
 
     #[inline(always)]
-    fn complete(&mut self, atomic: &mut Atomic, kind: Kind, context: race::Context) {
-        self.detector.races.record_atomic(&self.thread.race, &mut atomic.history, kind, context);
+    fn complete(&mut self, atomic: &mut Atomic, kind: Kind, size: u64, context: race::Context) {
+        self.detector.races.record_atomic(&self.thread.race, &mut atomic.history, kind, size as u8, context);
         if kind == Kind::Write {
             self.release(&mut atomic.clock);
         }
@@ -134,7 +134,7 @@ impl Event<'_, '_> {
                 if loads {
                     self.thread.race.acquire(&atomic.clock);
                 }
-                self.complete(atomic, access.kind, context);
+                self.complete(atomic, access.kind, access.size, context);
             }
         });
         for conflict in plain {

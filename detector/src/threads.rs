@@ -133,12 +133,10 @@ impl Threads {
         }
     }
 
-    /// Whether `address` is in the C library's descriptor of a thread, live or ended.
-    pub fn is_descriptor(&self, address: u64) -> bool {
-        self.by_pointer
-            .range(..=GuestAddr(address))
-            .next_back()
-            .is_some_and(|(start, _)| address - start.0 < DESCRIPTOR_SIZE)
+    /// The start of the C library's descriptor of a thread, live or ended, that may reach as far as `address`.
+    pub fn descriptor_near(&self, address: u64) -> Option<u64> {
+        let (start, _) = self.by_pointer.range(..=GuestAddr(address)).next_back()?;
+        (address - start.0 < DESCRIPTOR_SIZE).then_some(start.0)
     }
 
     pub fn forget_pointers(&mut self, range: &Range<u64>) {

@@ -9,7 +9,7 @@ use crate::{Races, Thread};
 /// Invariant: each access is kept until one that is ordered after it, and conflicts with as much, is.
 #[derive(Debug, Default)]
 pub struct AtomicHistory {
-    /// "More" marks a write.
+    /// "More" marks a write, and in place of its bytes each has its size.
     records: SmallVec<[Record; 2]>,
     generation: u32,
 }
@@ -21,7 +21,9 @@ fn kind_of(record: Record) -> Kind {
 impl AtomicHistory {
     #[inline(always)]
     pub(crate) fn add(&mut self, kind: Kind, new: Record, is_after: impl Fn(Epoch) -> bool) {
-        let weaker = |record: Record| kind == Kind::Write || kind_of(record) == Kind::Read;
+        let weaker = |record: Record| {
+            (kind == Kind::Write || kind_of(record) == Kind::Read) && record.bytes() <= new.bytes()
+        };
         let (records, new, mut kept) = (&mut self.records[..], new.with_more(kind == Kind::Write), 0);
         for index in 0..records.len() {
             records[kept] = records[index];
@@ -37,13 +39,20 @@ impl AtomicHistory {
 
 impl Races {
     #[inline(always)]
-    pub fn record_atomic(&self, thread: &Thread, history: &mut AtomicHistory, kind: Kind, context: Context) {
+    pub fn record_atomic(
+        &self,
+        thread: &Thread,
+        history: &mut AtomicHistory,
+        kind: Kind,
+        size: u8,
+        context: Context,
+    ) {
         let generation = self.generation.load(std::sync::atomic::Ordering::Relaxed);
         if std::mem::replace(&mut history.generation, generation) != generation {
             history.records.clear();
         }
         if !thread.ignores(kind) {
-            history.add(kind, Record::new(thread.epoch, 0, context), |earlier| thread.knows(earlier));
+            history.add(kind, Record::new(thread.epoch, size, context), |earlier| thread.knows(earlier));
         }
     }
 
@@ -62,7 +71,7 @@ impl Races {
             return;
         }
         let first = address.max(access.address);
-        for &record in &history.records {
+        for &record in history.records.iter().filter(|record| first - address < record.bytes().into()) {
             if (access.kind == Kind::Write || kind_of(record) == Kind::Write) && !thread.knows(record.epoch())
             {
                 outcome.add(Earlier::Atomic(kind_of(record)), record, first & !7, 1 << (first % 8));

@@ -3,6 +3,7 @@
 mod roster;
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use iced_x86::Mnemonic;
 
@@ -13,6 +14,7 @@ use crate::engine::Miss;
 use crate::gate::{Payload, Reason};
 use crate::host::thread::{HAS_FSGSBASE, set_gs_base};
 use crate::runs::Slot;
+use crate::sched::Schedule;
 use crate::sched::{QUANTUM, Slice};
 use crate::signal::Raised;
 use crate::sites::{Role, Site, SiteId};
@@ -21,6 +23,11 @@ use crate::tool::{Access, Call, Ending};
 use crate::translate::decode_one;
 use crate::vcpu::{ActiveHook, Vcpu};
 use crate::{AccessKind, Guest, GuestAddr, Tool, lock, memory, with_vector_state_saved};
+
+/// When threads run at once, giving way takes a sleep. Others lag only while their code is being translated,
+/// so a thread's first few are enough.
+const NAP: Duration = Duration::from_millis(2);
+const MOST_NAPS: u8 = 16;
 
 pub(crate) struct Thread<T: Tool> {
     pub vcpu: Vcpu,
@@ -290,6 +297,10 @@ impl<T: Tool> Thread<T> {
         );
         self.alone_while(|| engine.table.is_crowded(), |_| engine.table.clear());
         let spun = std::mem::take(&mut self.vcpu.cpu.spun) != 0;
+        if spun && engine.scheduler.schedule == Schedule::Parallel && self.vcpu.naps < MOST_NAPS {
+            self.vcpu.naps += 1;
+            std::thread::sleep(NAP);
+        }
         if engine.scheduler.wants_switch(&mut self.vcpu.slice, spun) {
             self.yield_permit();
         }

@@ -38,6 +38,8 @@ pub(crate) struct Vcpu {
     pub seat: Arc<Seat>,
     pub slice: Slice,
     pub has_permit: bool,
+    /// How often it has slept to give way.
+    pub naps: u8,
     /// Over the thread that it has just created.
     pub head_start: Option<HeadStart>,
     pub alternate_stack: AlternateStack,
@@ -93,6 +95,7 @@ impl Vcpu {
             seat,
             slice: Slice::after_start(),
             has_permit: true,
+            naps: 0,
             head_start: None,
             alternate_stack: AlternateStack::default(),
             temporary_mask: None,

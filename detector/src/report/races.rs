@@ -156,12 +156,19 @@ impl Event<'_, '_> {
         let detector = self.detector;
         let is_data = lock(&detector.modules).is_library_data(GuestAddr(address));
         is_data
-            || lock(&detector.threads).is_descriptor(address)
+            || self.is_descriptor(address)
             || detector.annotations.is_lent_to_library(address)
             || match detector.block_at(address) {
                 Some((_, block)) => self.is_library_work(block.stack) && !self.is_handed_over(block.stack),
                 None => lock(&detector.arenas).contains(address),
             }
+    }
+
+    /// One at the top of a stack that the library mapped ends with that, whatever is mapped next.
+    fn is_descriptor(&self, address: u64) -> bool {
+        let start = lock(&self.detector.threads).descriptor_near(address);
+        let arenas = lock(&self.detector.arenas);
+        start.is_some_and(|start| arenas.contains(address) || !arenas.contains(start))
     }
 
     /// Whether the library allocated a block only to give it to the program.

@@ -160,7 +160,13 @@ impl Event<'_, '_> {
             let shared = own.is_some_and(|own| lock.holders[own].mode == Mode::Shared);
             if let Some(own) = own {
                 let taken = Context(lock.holders[own].stack.0);
-                event.detector.races.record_atomic(&event.thread.race, &mut lock.uses, Kind::Read, taken);
+                event.detector.races.record_atomic(
+                    &event.thread.race,
+                    &mut lock.uses,
+                    Kind::Read,
+                    super::MARKED_BYTES as u8,
+                    taken,
+                );
             }
             event.release(if shared { lock.read.get_or_insert_default() } else { &mut lock.written });
             match (own, event.thread.held.release(lock.id, event.thread.race.time())) {

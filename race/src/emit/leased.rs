@@ -10,7 +10,7 @@ use super::granule::bind;
 use super::{Emitted, Emitter, IGNORED, MEMORY, PATTERN, pop_all, push_all};
 use crate::lease::{Lease, Note};
 use crate::objects::{FAN_BIT, Layout};
-use crate::record::{Kind, SHORT_TICK};
+use crate::record::{BYTES_SHIFT, Kind, SHORT_TICK};
 use crate::shadow::{CHUNK_BITS, TO_OBJECTS};
 use crate::thread::CLOCK;
 
@@ -47,6 +47,9 @@ impl Emitter {
         self.find_lease(asm, objects, rust)?;
         self.context(asm, SAVED.len(), rust)?;
         asm.mov(edx, pattern)?;
+        asm.or(rdx, rax)?;
+        asm.mov(rax, r15)?;
+        asm.shl(rax, BYTES_SHIFT)?;
         asm.or(rdx, rax)?;
 
         asm.mov(rcx, self.host.words[MEMORY])?;

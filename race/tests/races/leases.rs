@@ -51,7 +51,7 @@ impl World {
             if operation != Operation::Store {
                 thread.acquire(clock);
             }
-            self.races.record_atomic(thread, history, kind, context);
+            self.races.record_atomic(thread, history, kind, 4, context);
             if thread.knows_all(clock) {
                 lease.grant(thread, [4, if kind == Kind::Write { 4 } else { 0 }]);
             }

@@ -86,6 +86,7 @@ impl Subject {
                     thread,
                     self.atomics.entry(at).or_default(),
                     event.kind(),
+                    1,
                     event.context,
                 );
             }

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use choice::{Choices, SLOTS, Slot};
 use sampler::Sampler;
 
-use crate::sites::SiteId;
+use crate::sites::{Role, SiteId};
 use crate::stats::Counter;
 use crate::thread::Thread;
 use crate::tool::{Access, Leftover, Run};
@@ -147,7 +147,10 @@ impl<T: Tool> Thread<T> {
     #[cold]
     fn replay_leftovers(&mut self) {
         let mut leftovers = std::mem::take(&mut self.vcpu.runs.leftovers);
-        leftovers.sort_by_key(|(_, leftover)| !leftover.may_order);
+        // A write would replace the record that a read of the same bytes conflicts with.
+        let engine = self.vcpu.engine;
+        let writes = |open: &Open| engine.sites.get(engine.runs.get(open.slot).0).role == Role::Write;
+        leftovers.sort_by_key(|(open, leftover)| (!leftover.may_order, writes(open)));
         self.vcpu.runs.is_replaying = true;
         for (open, leftover) in leftovers {
             let site = self.vcpu.engine.runs.get(open.slot).0;
