@@ -53,9 +53,25 @@ pub(crate) enum Destination {
     },
 }
 
+pub(crate) enum Opened<'a> {
+    Sink(&'a Sink),
+    File(File),
+    Stream(File),
+}
+
+impl Opened<'_> {
+    pub fn write(&self, text: &str) -> io::Result<()> {
+        match self {
+            Self::Sink(sink) => (sink.write_all)(text.as_bytes()),
+            Self::File(file) => files::append(file, text.as_bytes()),
+            Self::Stream(file) => files::stream(file, text.as_bytes()),
+        }
+    }
+}
+
 pub(crate) enum Failure {
     /// Nothing was written, so it is worth trying again.
-    Unreachable(io::Error),
+    Unreachable,
     /// A part may have been written.
     Broken(io::Error),
 }
@@ -109,11 +125,12 @@ impl Destination {
     }
 
     pub fn write(&self, text: &str, sink: Option<&Sink>) -> Result<(), Failure> {
+        self.open(sink).map_err(|_| Failure::Unreachable)?.write(text).map_err(Failure::Broken)
+    }
+
+    pub fn open<'a>(&self, sink: Option<&'a Sink>) -> io::Result<Opened<'a>> {
         let opened = match self {
-            Self::StandardError => {
-                let sink = sink.ok_or(Failure::Unreachable(Errno::BADF.into()))?;
-                return (sink.write_all)(text.as_bytes()).map_err(Failure::Broken);
-            }
+            Self::StandardError => return sink.map(Opened::Sink).ok_or(Errno::BADF.into()),
             // A process that has changed its user may be shut out of the folder, but has the file open.
             Self::File { path, own } => open_or_create(path.as_ref()).or_else(|error| match own {
                 Some(identity) if error.kind() == ErrorKind::PermissionDenied => {
@@ -125,9 +142,7 @@ impl Destination {
             Self::Fifo { path } => await_reader(path.as_ref()),
             Self::Inherited { descriptor, identity } => find_inherited(*descriptor, *identity),
         };
-        let file = opened.map_err(Failure::Unreachable)?;
-        let write = if matches!(self, Self::File { .. }) { files::append } else { files::stream };
-        write(&file, text.as_bytes()).map_err(Failure::Broken)
+        opened.map(if matches!(self, Self::File { .. }) { Opened::File } else { Opened::Stream })
     }
 
     /// Lets a user that the guest is about to become go on writing a file that unsnarl made.

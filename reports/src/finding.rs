@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::outermost_own_function;
+use crate::json::fitted;
 use crate::{CauseId, Misuse, Name, Stack, Viewpoint};
 
 /// One error in the program. The detector says what happened; [`crate::Reporter::report`] fills in `id`,
@@ -27,6 +28,7 @@ pub struct Finding {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub baseline: bool,
     /// In the order that each constructor gives.
+    #[serde(deserialize_with = "fitted")]
     pub events: Vec<Event>,
     #[serde(skip_serializing_if = "Memory::is_unknown")]
     pub memory: Memory,
@@ -123,6 +125,7 @@ pub struct Event {
     pub size: Option<u64>,
     pub thread: Thread,
     /// Empty if the stack was lost.
+    #[serde(deserialize_with = "fitted")]
     pub stack: Stack,
     /// `None` when the locks are not known, which differs from holding none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -195,7 +198,7 @@ pub struct Thread {
     pub start_function: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creator: Option<u32>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "fitted")]
     pub creation_stack: Stack,
 }
 
@@ -261,6 +264,7 @@ pub struct HeldLock {
     #[serde(flatten)]
     pub lock: Lock,
     /// Where it was acquired.
+    #[serde(deserialize_with = "fitted")]
     pub stack: Stack,
 }
 

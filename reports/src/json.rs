@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::escape::{is_active, is_plain};
 use crate::{Crash, Finding, Process, Snapshot, Summary};
@@ -57,8 +57,31 @@ impl Line {
         if line.starts_with(r#"{"type":"finding","#) {
             return serde_json::from_str(line).map(Self::Finding);
         }
+        if line.starts_with(r#"{"type":"occurrence","#) {
+            return serde_json::from_str(line).map(Self::Occurrence);
+        }
         serde_json::from_str(line)
     }
+}
+
+/// What [`Line::to_json`] gives for the variant named `tag`, without a copy of its content.
+pub(crate) fn line(tag: &str, content: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Tagged<'a, T> {
+        r#type: &'a str,
+        #[serde(flatten)]
+        content: &'a T,
+    }
+    encode(&Tagged { r#type: tag, content }) + "\n"
+}
+
+/// Reads a list into no more room than it needs. A growing one has up to four times that.
+pub(crate) fn fitted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    // Moving leaves a block that the next list grows in, where shrinking would leave a gap.
+    let mut grown = Vec::deserialize(list)?;
+    let mut fitted = Vec::with_capacity(grown.len());
+    fitted.append(&mut grown);
+    Ok(fitted)
 }
 
 /// JSON that is also safe to print. `serde_json` leaves C1 controls and U+2028 as they are, and Python's

@@ -26,6 +26,7 @@ mod name;
 mod options;
 mod output;
 mod outputs;
+mod parallel;
 mod process;
 mod reporter;
 mod rules;

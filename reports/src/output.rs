@@ -11,6 +11,29 @@ use crate::destination::{Destination, Failure};
 use crate::escape::{path_text, printable};
 use crate::{Sink, files};
 
+/// Takes a long text piece by piece, so that it is never in memory whole. Each piece costs a system call.
+pub(crate) type Put<'a> = &'a mut dyn FnMut(&str);
+
+pub(crate) fn gathered(produce: impl FnOnce(Put)) -> String {
+    let mut whole = String::new();
+    produce(&mut |piece| whole.push_str(piece));
+    whole
+}
+
+/// Nothing is written after a piece that failed, so a text never has a hole.
+pub(crate) fn until_failure(
+    mut write: impl FnMut(&str) -> io::Result<()>,
+    produce: impl FnOnce(Put),
+) -> io::Result<()> {
+    let mut written = Ok(());
+    produce(&mut |piece| {
+        if written.is_ok() && !piece.is_empty() {
+            written = write(piece);
+        }
+    });
+    written
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Output {
     /// As the user gave it, for messages.
@@ -49,16 +72,29 @@ impl Output {
         }
         match self.write_queue(sink) {
             Err(Failure::Broken(error)) => Err(complaint(&self.name, &error)),
-            Ok(()) | Err(Failure::Unreachable(_)) => Ok(()),
+            Ok(()) | Err(Failure::Unreachable) => Ok(()),
         }
     }
 
     /// Writes the last text, with all that was kept.
     pub fn close(&mut self, text: &str, sink: Option<&Sink>) -> Result<(), String> {
-        let whole = if self.queue.is_empty() { text } else { &(self.take_queue() + text) };
-        let written = if whole.is_empty() { Ok(()) } else { self.destination.write(whole, sink) };
-        written
-            .map_err(|(Failure::Unreachable(error) | Failure::Broken(error))| complaint(&self.name, &error))
+        self.queue.push_str(text);
+        if self.queue.is_empty() { Ok(()) } else { self.close_with(sink, |_| {}) }
+    }
+
+    /// Writes all that was kept, and then the last text as `produce` makes it.
+    pub fn close_with(&mut self, sink: Option<&Sink>, produce: impl FnOnce(Put)) -> Result<(), String> {
+        let kept = self.take_queue();
+        let written = self.destination.open(sink).and_then(|opened| {
+            until_failure(
+                |text| opened.write(text),
+                |put| {
+                    put(&kept);
+                    produce(put);
+                },
+            )
+        });
+        written.map_err(|error| complaint(&self.name, &error))
     }
 
     pub fn take_queue(&mut self) -> String {
@@ -70,7 +106,7 @@ impl Output {
             return Ok(());
         }
         let written = self.destination.write(&self.queue, sink);
-        if !matches!(written, Err(Failure::Unreachable(_))) {
+        if !matches!(written, Err(Failure::Unreachable)) {
             self.queue.clear();
         }
         written

@@ -11,6 +11,7 @@ use crate::destination::{Channel, Destination};
 use crate::escape::path_text;
 use crate::files::Identity;
 use crate::output::Output;
+use crate::parallel::Cores;
 use crate::{Error, Format, Options, Report, Sink};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,9 +66,10 @@ impl Outputs {
     }
 
     /// Returns what went wrong.
-    pub fn write_documents(&mut self, report: &Report, sink: Option<&Sink>) -> Vec<String> {
-        let write =
-            |(format, output): &mut (Format, Output)| output.close(&format.render(report), sink).err();
+    pub fn write_documents(&mut self, report: &Report, cores: Cores, sink: Option<&Sink>) -> Vec<String> {
+        let write = |(format, output): &mut (Format, Output)| {
+            output.close_with(sink, |put| format.write(report, cores, put)).err()
+        };
         self.documents.iter_mut().filter_map(write).collect()
     }
 }

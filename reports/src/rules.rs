@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::parallel::Cores;
 use crate::suppressions::Suppressions;
 use crate::{CauseId, Error, Line, saved};
 
@@ -20,7 +21,7 @@ impl Rules {
         let mut rules = Self::default();
         suppressions.iter().try_for_each(|path| rules.suppressions.load(path))?;
         for file in saved::files_in(baselines)? {
-            saved::read(&file, saved::Cores::One, |line| {
+            saved::read(&file, Cores::One, |line| {
                 if let Ok(Line::Finding(finding)) = line {
                     rules.baseline.insert(finding.id);
                 }

@@ -51,13 +51,21 @@ impl<'a> Step<'a> {
 impl<'a> Card<'a> {
     /// The new findings, then those in the baseline, then what is not a finding.
     pub fn all(report: &'a Report) -> impl Iterator<Item = Self> {
+        let findings = Self::findings(report).into_iter();
+        findings.map(|(finding, count)| Self::of_finding(finding, count)).chain(Self::others(report))
+    }
+
+    /// Each with its count.
+    pub fn findings(report: &'a Report) -> Vec<(&'a Finding, u64)> {
         let counts: HashMap<_, _> =
             report.summary.causes.iter().map(|cause| (cause.id, cause.count)).collect();
         let known = report.findings.iter().filter(|finding| finding.baseline);
-        (report.new_findings().chain(known))
-            .map(move |finding| Self::of_finding(finding, counts.get(&finding.id).copied().unwrap_or(1)))
-            .chain(report.crashes.iter().map(Self::of_crash))
-            .chain(report.snapshots.iter().map(Self::of_snapshot))
+        let counted = |finding: &'a Finding| (finding, counts.get(&finding.id).copied().unwrap_or(1));
+        report.new_findings().chain(known).map(counted).collect()
+    }
+
+    pub fn others(report: &'a Report) -> impl Iterator<Item = Self> {
+        report.crashes.iter().map(Self::of_crash).chain(report.snapshots.iter().map(Self::of_snapshot))
     }
 
     fn new(
@@ -70,7 +78,7 @@ impl<'a> Card<'a> {
         Self { tag, headline, pid, process, finding: None, count: 1, steps, notes: vec![], hints: vec![] }
     }
 
-    fn of_finding(finding: &'a Finding, count: u64) -> Self {
+    pub fn of_finding(finding: &'a Finding, count: u64) -> Self {
         let step = |(index, event)| Step::of(wording::event_label(finding, index), event);
         let steps = finding.events.iter().enumerate().map(step).collect();
         let allocation = if let Memory::Heap { stack, .. } = &finding.memory { &stack[..] } else { &[] };

@@ -14,6 +14,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::output::{Put, gathered};
+use crate::parallel::Cores;
 use crate::{Report, text_from_bytes};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,10 +51,14 @@ impl Format {
     }
 
     pub fn render(&self, report: &Report) -> String {
+        gathered(|put| self.write(report, Cores::One, put))
+    }
+
+    pub(crate) fn write(&self, report: &Report, cores: Cores, put: Put) {
         match self {
-            Self::Html { show_runtime_frames } => html::render(report, *show_runtime_frames),
-            Self::Sarif { source_root } => sarif::render(report, source_root),
-            Self::Xml(invocation) => xml::render(report, invocation),
+            Self::Html { show_runtime_frames } => put(&html::render(report, *show_runtime_frames)),
+            Self::Sarif { source_root } => sarif::write(report, source_root, cores, put),
+            Self::Xml(invocation) => xml::write(report, invocation, cores, put),
         }
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 use super::card::{Card, Step};
 use crate::escape::printable;
 use crate::frame::site;
+use crate::output::Put;
+use crate::parallel::Cores;
 use crate::text::wording;
 use crate::{CauseId, Finding, Frame, Kind, Report};
 
@@ -21,41 +24,52 @@ const SCHEMA: &str =
 const SOURCE_ROOT: &str = "SRCROOT";
 const NOT_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-pub(super) fn render(report: &Report, source_root: &str) -> String {
+pub(super) fn write<'a>(report: &'a Report, source_root: &str, cores: Cores, put: Put) {
     let has_baseline = report.findings.iter().any(|finding| finding.baseline);
-    let mut writer = Writer { has_baseline, root: normal(source_root.as_ref()), artifacts: HashMap::new() };
-    let (mut rules, mut results, mut notifications) = (BTreeMap::new(), Vec::new(), Vec::new());
-    for card in Card::all(report) {
-        if let Some(finding) = card.finding {
-            let id = rule_id(finding);
-            rules.entry(id.clone()).or_insert_with(|| rule(&id, finding));
-            results.push(crate::json::encode(&writer.result(id, finding, &card)));
-        } else {
-            let locations: Vec<_> = card.steps.iter().map(|step| writer.step(step, &card)).collect();
-            let stacks: Vec<_> = card.steps.iter().map(|step| writer.stack(step, &card)).collect();
-            notifications.push(json!({
-                "level": "warning", "message": message(&card.headline), "locations": locations,
-                "properties": {"kind": card.tag, "pid": card.pid, "stacks": stacks},
-            }));
-        }
+    let writer = || Writer { has_baseline, root: normal(source_root.as_ref()), artifacts: HashMap::new() };
+    let run = run_without_results(report, writer());
+    let members = &run[1..run.len() - 1];
+    put(&format!("{{\"$schema\":\"{SCHEMA}\",\"version\":\"2.1.0\",\"runs\":[{{{members},\n\"results\":[\n"));
+    let results = |share: &[(&'a Finding, u64)]| {
+        let mut writer = writer();
+        let result = |&(finding, count)| {
+            crate::json::encode(&writer.result(finding, &Card::of_finding(finding, count)))
+        };
+        share.iter().map(result).collect::<Vec<_>>().join(",\n")
+    };
+    let mut separator = "";
+    cores.in_shares(&Card::findings(report), results, |text| {
+        put(std::mem::replace(&mut separator, ",\n"));
+        put(&text);
+    });
+    put("\n]}]}\n");
+}
+
+fn run_without_results<'a>(report: &'a Report, mut writer: Writer<'a>) -> String {
+    let (mut rules, mut notifications) = (BTreeMap::new(), Vec::new());
+    for finding in &report.findings {
+        rules.entry(rule_id(finding)).or_insert_with_key(|id| rule(id, finding));
+    }
+    for card in Card::others(report) {
+        let locations: Vec<_> = card.steps.iter().map(|step| writer.step(step, &card)).collect();
+        let stacks: Vec<_> = card.steps.iter().map(|step| writer.stack(step, &card)).collect();
+        notifications.push(json!({
+            "level": "warning", "message": message(&card.headline), "locations": locations,
+            "properties": {"kind": card.tag, "pid": card.pid, "stacks": stacks},
+        }));
     }
     let doubts = report.summary.doubts();
     let note = |level, text: &str| json!({"level": level, "message": message(text)});
     notifications.extend(doubts.iter().map(|doubt| note("error", doubt)));
     notifications.extend(report.summary.remarks().iter().map(|remark| note("note", remark)));
     let root = format!("file://{}/", encoded(&writer.root).trim_end_matches('/'));
-    let run = crate::json::encode(&json!({
+    crate::json::encode(&json!({
         "tool": {"driver": {
             "name": "unsnarl", "semanticVersion": env!("CARGO_PKG_VERSION"), "rules": rules.values().collect::<Vec<_>>(),
         }},
         "originalUriBaseIds": {SOURCE_ROOT: {"uri": root}},
         "invocations": [{"executionSuccessful": doubts.is_empty(), "toolExecutionNotifications": notifications}],
-    }));
-    // The results are encoded one by one, since as a tree they would take several times the memory.
-    let (members, results) = (&run[1..run.len() - 1], results.join(",\n"));
-    format!(
-        "{{\"$schema\":\"{SCHEMA}\",\"version\":\"2.1.0\",\"runs\":[{{{members},\n\"results\":[\n{results}\n]}}]}}\n"
-    )
+    }))
 }
 
 fn rule_id(finding: &Finding) -> String {
@@ -137,7 +151,7 @@ struct Place {
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Artifact {
-    uri: String,
+    uri: Rc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     uri_base_id: Option<&'static str>,
 }
@@ -171,7 +185,7 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn result(&mut self, rule_id: String, finding: &Finding, card: &Card<'a>) -> Alert {
+    fn result(&mut self, finding: &Finding, card: &Card<'a>) -> Alert {
         let mut related: Vec<_> = card.steps.iter().map(|step| self.step(step, card)).collect();
         let notes = card.steps.iter().flat_map(Step::holdings).chain(card.origins());
         for note in notes.collect::<Vec<_>>().iter().chain(&card.notes).filter(|note| !note.stack.is_empty())
@@ -189,7 +203,7 @@ impl<'a> Writer<'a> {
         let sentences =
             [&card.headline].into_iter().chain(card.notes.iter().map(|note| &note.text)).chain(&card.hints);
         Alert {
-            rule_id,
+            rule_id: rule_id(finding),
             level: if finding.baseline { "warning" } else { "error" },
             message: Message {
                 text: sentences.map(|text| message(text).text + ".").collect::<Vec<_>>().join("\n"),
@@ -246,8 +260,8 @@ impl<'a> Writer<'a> {
         let make = || {
             let path = normal(path.as_ref());
             match path.strip_prefix(&self.root).ok().or(path.is_relative().then_some(&path)) {
-                Some(relative) => Artifact { uri: encoded(relative), uri_base_id: Some(SOURCE_ROOT) },
-                None => Artifact { uri: format!("file://{}", encoded(&path)), uri_base_id: None },
+                Some(relative) => Artifact { uri: encoded(relative).into(), uri_base_id: Some(SOURCE_ROOT) },
+                None => Artifact { uri: format!("file://{}", encoded(&path)).into(), uri_base_id: None },
             }
         };
         self.artifacts.entry(path).or_insert_with(make).clone()

@@ -11,50 +11,104 @@ use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event as Mar
 
 use super::Invocation;
 use super::card::{Card, Step};
-use crate::escape::printable;
+use crate::escape::{is_plain, printable};
+use crate::output::Put;
+use crate::parallel::Cores;
 use crate::suppressions::{entry_for, helgrind_kind};
-use crate::{Event, Finding, Frame, Kind, Report, Thread, What};
+use crate::{Event, Finding, Frame, Kind, Report, What};
 
-pub(super) fn render(report: &Report, invocation: &Invocation) -> String {
-    let writer = Writer::new_with_indent(Vec::new(), ' ', 2);
-    let mut xml = Xml { writer, announced: HashMap::new(), taken: HashSet::new() };
+const ROOT: &str = "valgrindoutput";
+
+pub(super) fn write(report: &Report, invocation: &Invocation, cores: Cores, put: Put) {
+    let findings = Card::findings(report).into_iter().filter(|(finding, _)| !finding.baseline);
+    let findings: Vec<_> = findings.enumerate().collect();
+    let threads = number_threads(findings.iter().map(|(_, (finding, _))| *finding));
+    let mut xml = Xml::new();
     xml.put(Markup::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)));
-    xml.within("valgrindoutput", |xml| {
+    xml.within(ROOT, |xml| {
         xml.opening(report, invocation);
         xml.status("RUNNING");
-        let mut counts = Vec::new();
-        for card in Card::all(report).filter(|card| !card.is_in_baseline()) {
-            if let Some(finding) = card.finding {
-                xml.error(counts.len(), finding, &card, invocation.suppressions);
-                counts.push(card.count);
-            } else {
-                for step in &card.steps {
-                    xml.message(step.thread.id, &format!("{}: {}", card.headline, step.label), step.stack);
-                }
+        put(&xml.take());
+        let errors = |share: &[(usize, (&Finding, u64))]| {
+            let mut xml = Xml::inside_root();
+            for &(unique, (finding, count)) in share {
+                let numbers = xml.announce(unique, finding, &threads);
+                xml.error(
+                    unique,
+                    finding,
+                    &Card::of_finding(finding, count),
+                    numbers,
+                    invocation.suppressions,
+                );
+            }
+            xml.take()
+        };
+        cores.in_shares(&findings, errors, |text| put(&text));
+        for card in Card::others(report) {
+            for step in &card.steps {
+                xml.message(step.thread.id, &format!("{}: {}", card.headline, step.label), step.stack);
             }
         }
         report.summary.doubts().iter().for_each(|doubt| xml.message(1, doubt, &[]));
         xml.status("FINISHED");
         xml.within("errorcounts", |xml| {
-            (0u64..)
-                .zip(counts)
-                .for_each(|(unique, count)| xml.pair(count, "unique", &format!("{unique:#x}")));
+            findings
+                .iter()
+                .for_each(|(unique, (_, count))| xml.pair(*count, "unique", &format!("{unique:#x}")));
         });
         xml.within("suppcounts", |xml| {
             report.summary.suppressed.iter().for_each(|entry| xml.pair(entry.count, "name", &entry.name));
         });
     });
-    String::from_utf8(xml.writer.into_inner()).expect("only text was written") + "\n"
+    put(&(xml.take() + "\n"));
+}
+
+struct Announcement {
+    hthreadid: u64,
+    /// The error and the event that name the thread first.
+    at: (usize, usize),
+}
+
+/// By pid and thread.
+type Announcements = HashMap<(u32, u32), Announcement>;
+
+/// A thread keeps its own number, unless another process's thread has it.
+fn number_threads<'a>(findings: impl Iterator<Item = &'a Finding>) -> Announcements {
+    let (mut threads, mut taken) = (Announcements::new(), HashSet::new());
+    for (unique, finding) in findings.enumerate() {
+        for (index, Event { thread, .. }) in finding.events.iter().enumerate() {
+            let mut candidates = [thread.id.into()].into_iter().chain(1000 + threads.len() as u64..);
+            threads.entry((finding.pid, thread.id)).or_insert_with(|| Announcement {
+                hthreadid: candidates.find(|&number| taken.insert(number)).expect("numbers do not run out"),
+                at: (unique, index),
+            });
+        }
+    }
+    threads
 }
 
 struct Xml {
     writer: Writer<Vec<u8>>,
-    /// The `hthreadid` of each process's threads, and all those given out.
-    announced: HashMap<(u32, u32), u64>,
-    taken: HashSet<u64>,
 }
 
 impl Xml {
+    fn new() -> Self {
+        Self { writer: Writer::new_with_indent(Vec::new(), ' ', 2) }
+    }
+
+    /// For a part of the document, which is indented as the whole is.
+    fn inside_root() -> Self {
+        let mut xml = Self::new();
+        xml.put(Markup::Start(BytesStart::new(ROOT)));
+        xml.take();
+        xml
+    }
+
+    /// What was written since the last call.
+    fn take(&mut self) -> String {
+        String::from_utf8(std::mem::take(self.writer.get_mut())).expect("only text was written")
+    }
+
     fn put(&mut self, markup: Markup) {
         self.writer.write_event(markup).expect("a vector takes everything");
     }
@@ -66,7 +120,9 @@ impl Xml {
     }
 
     fn leaf(&mut self, name: &str, text: impl Display) {
-        self.within(name, |xml| xml.put(Markup::Text(BytesText::new(&printable(&text.to_string())))));
+        let text = text.to_string();
+        let text = if is_plain(&text) { text } else { printable(&text) };
+        self.within(name, |xml| xml.put(Markup::Text(BytesText::new(&text))));
     }
 
     fn opening(&mut self, report: &Report, invocation: &Invocation) {
@@ -112,23 +168,33 @@ impl Xml {
         });
     }
 
-    /// A thread keeps its own number, unless another process's thread has it.
-    fn announce(&mut self, pid: u32, thread: &Thread) -> u64 {
-        if let Some(&number) = self.announced.get(&(pid, thread.id)) {
-            return number;
-        }
-        let mut candidates = [thread.id.into()].into_iter().chain(1000 + self.announced.len() as u64..);
-        let number = candidates.find(|&number| self.taken.insert(number)).expect("numbers do not run out");
-        self.announced.insert((pid, thread.id), number);
-        self.within("announcethread", |xml| {
-            xml.leaf("hthreadid", number);
-            if thread.id == 1 { xml.leaf("isrootthread", "") } else { xml.stack(&thread.creation_stack) }
-        });
-        number
+    /// Announces the threads that this error is the first to name, and returns each event's `hthreadid`.
+    fn announce(&mut self, unique: usize, finding: &Finding, threads: &Announcements) -> Vec<u64> {
+        let number = |(index, Event { thread, .. }): (usize, &Event)| {
+            let Announcement { hthreadid, at } = threads[&(finding.pid, thread.id)];
+            if at == (unique, index) {
+                self.within("announcethread", |xml| {
+                    xml.leaf("hthreadid", hthreadid);
+                    if thread.id == 1 {
+                        xml.leaf("isrootthread", "")
+                    } else {
+                        xml.stack(&thread.creation_stack)
+                    }
+                });
+            }
+            hthreadid
+        };
+        finding.events.iter().enumerate().map(number).collect()
     }
 
-    fn error(&mut self, unique: usize, finding: &Finding, card: &Card, with_suppression: bool) {
-        let numbers: Vec<_> = card.steps.iter().map(|step| self.announce(card.pid, step.thread)).collect();
+    fn error(
+        &mut self,
+        unique: usize,
+        finding: &Finding,
+        card: &Card,
+        numbers: Vec<u64>,
+        with_suppression: bool,
+    ) {
         let first = card.steps.first();
         self.within("error", |xml| {
             xml.leaf("unique", format_args!("{unique:#x}"));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::destination::{Channel, Destination};
 use crate::ledger::Ledger;
 use crate::outputs::Outputs;
+use crate::parallel::Cores;
 use crate::source::Sources;
 use crate::suppressions::Suppressions;
 use crate::tally::Record;
@@ -185,7 +186,7 @@ impl State {
         total.kept.drain(..).flat_map(|line| Line::from_json(&line)).for_each(|line| report.add(line));
         report.summary = total.into_summary();
         let (outputs, sink) = (&mut self.run.outputs, self.sink.as_ref());
-        let mut errors = outputs.write_documents(&report, sink);
+        let mut errors = outputs.write_documents(&report, Cores::One, sink);
         errors.extend(outputs.suppressions.as_mut().and_then(|file| file.close("", sink).err()));
         let mut summary = report.summary;
         errors.into_iter().for_each(|error| summary.add_write_error(error));

@@ -6,8 +6,10 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::{Cores, Report, read};
+use super::reader::Lines;
+use super::{Report, read};
 use crate::escape::path_text;
+use crate::parallel::Cores;
 use crate::suppressions::Suppression;
 use crate::variety::Variety;
 use crate::{Cause, CauseId, Error, Filter, Finding, Header, Line, Occasion, Rules, Summary, Suppressed};
@@ -49,9 +51,10 @@ impl<'a> Merger<'a> {
         }
     }
 
-    pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
+    /// Reads the file, unless its lines were read ahead.
+    pub fn add_file(&mut self, path: &Path, ahead: Option<Lines>) -> Result<(), Error> {
         let (name, mut is_empty) = (path_text(path), true);
-        read(path, Cores::All, |line| {
+        let take = |line| {
             is_empty = false;
             match line {
                 Ok(Line::Version(header)) => {
@@ -63,7 +66,11 @@ impl<'a> Merger<'a> {
                 Ok(other) => self.report.add(other),
                 Err(problem) => self.report.summary.unfinished.push(problem),
             }
-        })?;
+        };
+        match ahead {
+            Some(lines) => lines.into_iter().for_each(take),
+            None => read(path, Cores::All, take)?,
+        }
         if is_empty {
             self.report.summary.unfinished.push(format!("{name} is empty"));
         }

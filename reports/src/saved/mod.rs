@@ -1,15 +1,15 @@
 //! Findings that were saved with `--json`: reading them, merging them, and writing them again.
 
 mod merge;
-mod parallel;
 mod reader;
 mod threads;
 mod write;
 
 use std::path::PathBuf;
 
-pub(crate) use reader::{Cores, files_in, read};
+pub(crate) use reader::{files_in, read};
 
+use crate::parallel::Cores;
 use crate::{Crash, Error, Filter, Finding, Header, Line, Rules, Snapshot, Summary};
 
 /// All that is known of one run or of many, which is what every format renders.
@@ -29,7 +29,12 @@ impl Report {
     /// Merges files, and the files in folders.
     pub fn merge(paths: &[PathBuf], filter: &Filter, rules: &Rules) -> Result<Self, Error> {
         let mut merger = merge::Merger::new(filter, rules);
-        files_in(paths)?.iter().try_for_each(|file| merger.add_file(file))?;
+        let files = files_in(paths)?;
+        Cores::All.map(
+            &files,
+            |file| reader::read_if_small(file),
+            |ahead| files.iter().zip(ahead).try_for_each(|(file, lines)| merger.add_file(file, lines?)),
+        )?;
         Ok(merger.finish())
     }
 

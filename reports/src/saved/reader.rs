@@ -8,8 +8,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::parallel;
 use crate::escape::path_text;
+use crate::parallel::Cores;
 use crate::source::Sources;
 use crate::{CauseId, Error, FORMAT_VERSION, Line};
 
@@ -58,10 +58,16 @@ fn content(line: &[u8]) -> &[u8] {
     line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii()
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Cores {
-    One,
-    All,
+pub(super) type Lines = Vec<Result<Line, String>>;
+
+/// Small files are read side by side. A large one is left to [`read`], which never holds all of it.
+pub(super) fn read_if_small(path: &Path) -> Result<Option<Lines>, Error> {
+    if !fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() <= BATCH_BYTES as u64) {
+        return Ok(None);
+    }
+    let mut lines = Vec::new();
+    read(path, Cores::One, |line| lines.push(line))?;
+    Ok(Some(lines))
 }
 
 /// Gives each line, or what is wrong with it. Fails if the file is not of saved findings at all.
@@ -78,10 +84,9 @@ pub(crate) fn read(
         if batch.is_empty() {
             return Ok(());
         }
-        let lines = match cores {
-            Cores::One => batch.iter().map(|bytes| parse(bytes)).collect(),
-            Cores::All => parallel::map(&batch, |bytes| parse(bytes)),
-        };
+        let mut lines = Vec::with_capacity(batch.len());
+        let parse_all = |share: &[Vec<u8>]| share.iter().map(|bytes| parse(bytes)).collect::<Vec<_>>();
+        cores.in_shares(&batch, parse_all, |parsed| lines.extend(parsed));
         for (text, line) in batch.iter().map(|bytes| content(bytes)).zip(lines) {
             number += 1;
             if text.is_empty() {

@@ -2,11 +2,13 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::{Report, parallel};
+use super::Report;
 use crate::destination::descriptor_named_by;
+use crate::output::{Put, gathered, until_failure};
 use crate::outputs::Outputs;
+use crate::parallel::Cores;
 use crate::suppressions::entry_for;
-use crate::{Error, Finding, Generate, Line, Options, Sink, TextFormat, files};
+use crate::{Error, Finding, Generate, Options, Sink, TextFormat, files, json};
 
 impl Report {
     /// The text, or the list of threads in its place, goes to standard output unless that is taken.
@@ -18,31 +20,29 @@ impl Report {
         let on_terminal =
             if stdout_is_taken { io::stderr().is_terminal() } else { io::stdout().is_terminal() };
         let format = TextFormat::of(options, on_terminal && options.log_file.is_none());
-        let (text, mut errors) = parallel::both(
-            || {
-                if list_threads {
-                    self.list_threads()
-                } else {
-                    self.to_text(format, options.generate == Generate::InText)
-                }
-            },
-            || self.write_files(&mut outputs, &sink),
-        );
+        let mut errors = self.write_files(&mut outputs, &sink);
+        let text = |put: Put| {
+            if list_threads {
+                put(&self.list_threads());
+            } else {
+                self.write_text(format, options.generate == Generate::InText, put);
+            }
+        };
         if options.log_file.is_some() {
-            errors.extend(outputs.text.close(&text, Some(&sink)).err());
+            errors.extend(outputs.text.close_with(Some(&sink), text).err());
         } else {
             let terminal: &mut dyn Write =
                 if stdout_is_taken { &mut io::stderr() } else { &mut io::stdout() };
-            let failure = terminal.write_all(text.as_bytes()).err();
+            let failure = until_failure(|piece| terminal.write_all(piece.as_bytes()), text).err();
             errors.extend(failure.map(|error| format!("cannot write the text: {}", files::reason(&error))));
         }
         Ok(errors)
     }
 
     fn write_files(&self, outputs: &mut Outputs, sink: &Sink) -> Vec<String> {
-        let mut errors = outputs.write_documents(self, Some(sink));
+        let mut errors = outputs.write_documents(self, Cores::All, Some(sink));
         if let Some(json) = &mut outputs.json {
-            errors.extend(json.close(&self.to_json(), Some(sink)).err());
+            errors.extend(json.close_with(Some(sink), |put| self.write_json(put)).err());
         }
         if let Some(file) = &mut outputs.suppressions {
             let entries: String = self.new_findings().filter_map(entry_for).collect();
@@ -53,27 +53,33 @@ impl Report {
 
     /// The new findings, perhaps each with a suppression, then the crashes, the snapshots and the summary.
     pub fn to_text(&self, format: TextFormat, with_suppressions: bool) -> String {
+        gathered(|put| self.write_text(format, with_suppressions, put))
+    }
+
+    fn write_text(&self, format: TextFormat, with_suppressions: bool, put: Put) {
         let entry =
             |finding: &Finding| with_suppressions.then(|| entry_for(finding)).flatten().unwrap_or_default();
         let new: Vec<_> = self.new_findings().collect();
-        let findings = parallel::map(&new, |finding| format.finding(finding, true) + &entry(finding));
-        let crashes = self.crashes.iter().map(|crash| format.crash(crash, true));
-        let snapshots = self.snapshots.iter().map(|snapshot| format.snapshot(snapshot, true));
-        findings.into_iter().chain(crashes).chain(snapshots).chain([format.summary(&self.summary)]).collect()
+        write_each(&new, |finding| format.finding(finding, true) + &entry(finding), put);
+        write_each(&self.crashes, |crash| format.crash(crash, true), put);
+        write_each(&self.snapshots, |snapshot| format.snapshot(snapshot, true), put);
+        put(&format.summary(&self.summary));
     }
 
     pub fn to_json(&self) -> String {
-        fn lines<T: Clone + Sync>(items: &[T], line: fn(T) -> Line) -> Vec<String> {
-            parallel::map(items, |item| line(item.clone()).to_json())
-        }
-        let parts = [
-            vec![Line::Version(self.header.clone()).to_json()],
-            lines(&self.findings, Line::Finding),
-            lines(&self.occurrences, Line::Occurrence),
-            lines(&self.crashes, Line::Crash),
-            lines(&self.snapshots, Line::Snapshot),
-            vec![Line::Summary(self.summary.clone()).to_json()],
-        ];
-        parts.into_iter().flatten().collect()
+        gathered(|put| self.write_json(put))
     }
+
+    fn write_json(&self, put: Put) {
+        put(&json::line("version", &self.header));
+        write_each(&self.findings, |finding| json::line("finding", finding), put);
+        write_each(&self.occurrences, |finding| json::line("occurrence", finding), put);
+        write_each(&self.crashes, |crash| json::line("crash", crash), put);
+        write_each(&self.snapshots, |snapshot| json::line("snapshot", snapshot), put);
+        put(&json::line("summary", &self.summary));
+    }
+}
+
+fn write_each<T: Sync>(items: &[T], render: impl Fn(&T) -> String + Sync, put: Put) {
+    Cores::All.in_shares(items, |share| share.iter().map(&render).collect::<String>(), |text| put(&text));
 }

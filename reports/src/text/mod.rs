@@ -17,7 +17,7 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
-use crate::escape::printable;
+use crate::escape::{is_plain, printable};
 use crate::frame::{base_name, site};
 use crate::{Crash, Event, Finding, Frame, Memory, Process, Thread};
 
@@ -103,6 +103,9 @@ struct Page {
 
 impl Page {
     fn styled(&mut self, style: Style, text: &str) {
+        if !self.format.colour && is_plain(text) {
+            return self.text.push_str(text);
+        }
         let style = if self.format.colour { style } else { PLAIN };
         let _ = write!(self.text, "{style}{}{style:#}", printable(text));
     }
