@@ -31,6 +31,21 @@ impl vm::Tool for NoTool {
 /// The engine takes a plain function to call when it cannot start, and that must record the failure too.
 static REPORTER: OnceLock<Reporter> = OnceLock::new();
 
+fn install(reporter: Reporter) -> &'static Reporter {
+    vm::on_internal_error(|reason| {
+        REPORTER.get().into_iter().for_each(|reporter| reporter.internal_error(reason))
+    });
+    REPORTER.get_or_init(|| reporter)
+}
+
+/// After `exec`. Unless the program is at fault it would have run natively, and its parent may never tell.
+fn cannot_continue(error: LaunchError) -> ! {
+    if let Some(reporter) = REPORTER.get().filter(|_| !matches!(error, LaunchError::Load(_))) {
+        reporter.internal_error(error.to_string().as_bytes());
+    }
+    cannot_launch(error)
+}
+
 fn cannot_launch(error: LaunchError) -> ! {
     give_up(&error, error.exit_status())
 }
@@ -60,10 +75,10 @@ pub fn new_run(start_up: StartUp, args: RunArgs) -> ! {
     let (options, loaded) = args.report_options();
     let reporter =
         Reporter::start(options, sink(standard_error)).unwrap_or_else(|error| fail(error, refusal));
-    let reporter = REPORTER.get_or_init(|| reporter);
+    let reporter = install(reporter);
     loaded.unwrap_or_else(|error| give_up(&error, refusal));
     let launch = launch.and_then(|launch| vm::require_address_space(ADDRESS_SPACE).and(Ok(launch)));
-    detect(start_up, launch.unwrap_or_else(|error| cannot_launch(error)), settings, reporter)
+    detect(start_up, launch.unwrap_or_else(|error| cannot_launch(error)), settings, reporter, cannot_launch)
 }
 
 fn prepare(args: &RunArgs) -> Result<Launch, LaunchError> {
@@ -77,17 +92,36 @@ fn prepare(args: &RunArgs) -> Result<Launch, LaunchError> {
 
 /// `args` is what follows [`Handover::FLAG`].
 pub fn after_exec(start_up: StartUp, args: &[OsString]) -> ! {
-    let Handover { launch, tool } = Handover::parse(args).unwrap_or_else(|error| cannot_launch(error));
-    let Some((settings, state)) = Settings::from_handover(&tool) else {
-        vm::run(start_up, launch, NoTool, cannot_launch)
+    let parsed = Handover::parse(args).map(|handover| handover.launch);
+    let Some((tool, command)) = Handover::tool_and_command(args).filter(|(tool, _)| !tool.is_empty()) else {
+        vm::run(start_up, parsed.unwrap_or_else(|error| cannot_launch(error)), NoTool, cannot_launch)
     };
-    let reporter = Reporter::resume(&state, launch.program.args(), sink(launch.standard_error.clone()))
+    let (settings, state) =
+        Settings::from_handover(tool).unwrap_or_else(|| cannot_launch(LaunchError::Handover));
+    let (command, standard_error) = match &parsed {
+        Ok(launch) => (launch.program.args(), launch.standard_error.clone()),
+        Err(_) => (command, StandardError::capture()),
+    };
+    let reporter = Reporter::resume(&state, command, sink(standard_error))
         .unwrap_or_else(|error| fail(error, vm::INTERNAL_ERROR));
-    detect(start_up, launch, settings, REPORTER.get_or_init(|| reporter))
+    let reporter = install(reporter);
+    detect(
+        start_up,
+        parsed.unwrap_or_else(|error| cannot_continue(error)),
+        settings,
+        reporter,
+        cannot_continue,
+    )
 }
 
-fn detect(start_up: StartUp, launch: Launch, settings: Settings, reporter: &Reporter) -> ! {
-    let detector = Detector::new(settings, reporter.clone(), launch.schedule)
-        .unwrap_or_else(|error| cannot_launch(error.into()));
-    vm::run(start_up, launch, detector, cannot_launch)
+fn detect(
+    start_up: StartUp,
+    launch: Launch,
+    settings: Settings,
+    reporter: &Reporter,
+    fail: fn(LaunchError) -> !,
+) -> ! {
+    let detector =
+        Detector::new(settings, reporter.clone(), launch.schedule).unwrap_or_else(|error| fail(error.into()));
+    vm::run(start_up, launch, detector, fail)
 }

@@ -50,6 +50,7 @@ pub fn run(args: ReportArgs) -> ! {
     let summary = &report.summary;
     std::process::exit(match summary.findings {
         1.. if error_exitcode != 0 => error_exitcode.into(),
+        _ if !summary.internal_errors.is_empty() => NOT_CHECKED,
         _ if summary.checked_nothing() || summary.is_incomplete() && !args.allow_incomplete => NOT_CHECKED,
         _ => 0,
     })

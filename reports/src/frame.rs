@@ -81,7 +81,7 @@ impl Frame {
     }
 
     /// Whether it is in our own header or crate, through which programs describe their locks.
-    fn is_annotation(&self) -> bool {
+    pub(crate) fn is_annotation(&self) -> bool {
         self.file.as_deref().is_some_and(|file| base_name(file) == "unsnarl.h")
             || self.function.as_deref().is_some_and(|function| function.starts_with("unsnarl_annotate::"))
     }

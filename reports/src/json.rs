@@ -23,6 +23,10 @@ pub enum Line {
     Crash(Crash),
     Snapshot(Snapshot),
     Summary(Summary),
+    /// A process died of a fault of unsnarl's. The summary, if one follows, has it too.
+    InternalError {
+        reason: String,
+    },
     /// A line from a later version.
     #[serde(other)]
     Unknown,

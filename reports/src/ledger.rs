@@ -64,6 +64,10 @@ impl Ledger {
         }
     }
 
+    pub fn spool(&self) -> Option<&Spool> {
+        self.spool.as_ref()
+    }
+
     pub fn before_fork(&mut self) {
         self.has_children = true;
         let _ = self.flush();

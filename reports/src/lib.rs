@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod baseline;
 mod cause;
 mod destination;
 mod dialect;

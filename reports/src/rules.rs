@@ -1,18 +1,18 @@
 //! The suppressions and the baseline: what the user's files say about findings that are already known.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::baseline::Baseline;
 use crate::parallel::Cores;
 use crate::suppressions::Suppressions;
-use crate::{CauseId, Error, Line, saved};
+use crate::{Error, Line, saved};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub(crate) suppressions: Suppressions,
-    pub(crate) baseline: BTreeSet<CauseId>,
+    pub(crate) baseline: Baseline,
 }
 
 impl Rules {
@@ -23,7 +23,7 @@ impl Rules {
         for file in saved::files_in(baselines)? {
             saved::read(&file, Cores::One, |line| {
                 if let Ok(Line::Finding(finding)) = line {
-                    rules.baseline.insert(finding.id);
+                    rules.baseline.add(&finding);
                 }
             })?;
         }

@@ -66,13 +66,18 @@ impl OpenSpool {
     pub fn append(&self, lines: &str) -> io::Result<u64> {
         // The leading newline ends any line that a full disk cut short.
         let bytes = format!("\n{lines}");
-        files::append(&self.0, bytes.as_bytes())?;
+        self.append_unchecked(&bytes)?;
         // The outermost process removes the spool before its last read. If the name is still there, that
         // read is yet to come.
         if self.0.metadata()?.nlink() == 0 {
             return Err(ErrorKind::NotFound.into());
         }
         Ok((&self.0).stream_position()?.saturating_sub(bytes.len() as u64))
+    }
+
+    /// Allocates nothing, and does not find out whether the text will be read.
+    pub fn append_unchecked(&self, text: &str) -> io::Result<()> {
+        files::append(&self.0, text.as_bytes())
     }
 
     /// The whole lines between two offsets.

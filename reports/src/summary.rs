@@ -31,6 +31,9 @@ pub struct Summary {
     /// Why each process that could not start did not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_started: Vec<String>,
+    /// Why each process that died of a fault of unsnarl's did.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub internal_errors: BTreeSet<String>,
     /// In a merged report, how many runs it is of, and what is missing from their files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<u64>,
@@ -46,6 +49,11 @@ impl Summary {
     /// Whether a finding may be missing, because a process did not start or its output is not whole.
     pub fn is_incomplete(&self) -> bool {
         [&self.write_errors, &self.not_started, &self.unfinished].iter().any(|reasons| !reasons.is_empty())
+    }
+
+    /// Whether unsnarl itself has failed, in a way that fails the run.
+    pub(crate) fn has_failures(&self) -> bool {
+        !self.write_errors.is_empty() || !self.internal_errors.is_empty()
     }
 
     pub(crate) fn add_cause(&mut self, cause: Cause) {
@@ -88,6 +96,7 @@ impl Summary {
         }
         self.write_errors.extend(run.write_errors);
         self.not_started.extend(run.not_started);
+        self.internal_errors.extend(run.internal_errors);
         self.unfinished.extend(run.unfinished);
     }
 }

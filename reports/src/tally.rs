@@ -27,6 +27,8 @@ pub(crate) enum Record {
     /// Output that the outermost process is to write.
     Relay(Channel, String),
     WriteError(String),
+    /// A dying process writes this one without `serde`.
+    InternalError(String),
     Ended {
         threaded: bool,
     },
@@ -77,6 +79,7 @@ impl Tally {
             }
             Record::Relay(..) => {}
             Record::WriteError(error) => summary.add_write_error(error),
+            Record::InternalError(reason) => _ = summary.internal_errors.insert(reason),
             Record::Ended { threaded } => {
                 summary.processes += 1;
                 summary.threaded_processes += u64::from(threaded);

@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             "{verdict:?}\t{:x}\t{instruction}\t{}\t{}:{}:{}\t{}",
             instruction.ip(),
             variable.map(|variable| variable.part.expression).unwrap_or_default(),
-            frame.file.unwrap_or_default(),
+            frame.file.unwrap_or_default().display(),
             frame.line.unwrap_or(0),
             frame.column.unwrap_or(0),
             frame.function.unwrap_or_default(),

@@ -54,7 +54,7 @@ fn dwarf_frames(unit: Unit, address: u64) -> Vec<Frame> {
 
 fn frame_at(unit: Unit, position: Position) -> Frame {
     Frame {
-        file: unit.file(position).map(|file| file.path.to_string_lossy().into_owned()),
+        file: unit.file(position).map(|file| file.path.clone()),
         line: Some(position.line).filter(|&line| line != 0),
         column: Some(position.column).filter(|&column| column != 0 && position.line != 0),
         ..Frame::default()

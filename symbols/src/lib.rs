@@ -23,6 +23,8 @@ mod source;
 mod symtab;
 mod unwind;
 
+use std::path::PathBuf;
+
 pub use demangle::demangle;
 pub use module::Module;
 pub use search::{Root, Search};
@@ -48,7 +50,7 @@ pub struct Frame {
     /// The name as the linker knows it.
     pub mangled: Option<String>,
     /// The full path at the time of the build.
-    pub file: Option<String>,
+    pub file: Option<PathBuf>,
     pub line: Option<u32>,
     pub column: Option<u32>,
     /// Whether this function was inlined into the next frame.

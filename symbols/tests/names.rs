@@ -35,10 +35,7 @@ fn check(commands: &[&str]) {
     let frames = module.frames(store.ip());
     let summary: Vec<_> = frames.iter().map(|f| (f.function.as_deref(), f.line, f.inlined)).collect();
     assert_eq!(summary, [(Some("inner"), Some(7), true), (Some("outer"), Some(11), false)], "{commands:?}");
-    assert!(
-        frames.iter().all(|frame| frame.file.as_deref() == workshop.path("names.c").to_str()),
-        "{frames:?}"
-    );
+    assert!(frames.iter().all(|frame| frame.file == Some(workshop.path("names.c"))), "{frames:?}");
     assert_eq!(frames[1].column, Some(5));
 }
 

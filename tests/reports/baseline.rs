@@ -52,3 +52,15 @@ fn a_baseline_must_exist_and_is_never_overwritten() {
     expect(2, &scratch, &["--baseline=base.json", "--json=base.json", "true"]);
     assert_eq!(ids(&scratch, "base.json").len(), 2);
 }
+
+#[test]
+fn a_baseline_of_the_first_release_holds_findings_whose_identifiers_have_changed() {
+    let (scratch, program) = (Scratch::new(), build("tests/programs/renamed_places.cpp"));
+    write(&scratch, "old.json", fs::read(in_repository("tests/saved/0.1.0-renamed_places.jsonl")).unwrap());
+    expect(FOUND, &scratch, &["--json=now.json", &program]);
+    let (old, now) = (ids(&scratch, "old.json"), ids(&scratch, "now.json"));
+    assert!(now.len() == 3 && now.iter().all(|id| !old.contains(id)), "{old:?} {now:?}");
+    expect(0, &scratch, &["--baseline=old.json", &program]);
+    expect(0, &scratch, &["report", "now.json", "--baseline=old.json"]);
+    expect(FOUND, &scratch, &["--baseline=old.json", &two_races()]);
+}

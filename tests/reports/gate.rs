@@ -85,3 +85,52 @@ fn a_child_that_lacks_a_library_fails() {
     assert_eq!(scratch.run(Command::new("sh").args(["-c", build])).status, Status::Exit(0));
     assert_spoils_the_gate(&scratch, &["sh", "-c", "./needy; true"], "`./needy` could not be loaded");
 }
+
+#[test]
+fn a_child_that_dies_of_our_fault_fails_the_run_and_the_gate() {
+    let program = build("tests/programs/fells_unsnarl.c");
+    for command in [&[&*program][..], &["sh", "-c", "\"$0\" 2>/dev/null; true", &program]] {
+        let scratch = after_a_clean_run();
+        assert_has(&expect(74, &scratch, command).stderr, "unsnarl failed");
+        expect(74, &scratch, &[&["--json=out"], command].concat());
+        let text = expect(NOT_CHECKED, &scratch, &["report", "out", "--json=merged"]).stdout;
+        assert_eq!(text.matches("unsnarl failed").count(), 1, "{text}");
+        assert_has(
+            &expect(NOT_CHECKED, &scratch, &["report", "merged", "--allow-incomplete"]).stdout,
+            "signal 11",
+        );
+    }
+}
+
+#[test]
+fn a_daemon_that_dies_of_our_fault_fails_the_gate() {
+    let (scratch, program) = (after_a_clean_run(), build("tests/programs/fells_unsnarl.c"));
+    // `cat` ends when the daemon does.
+    scratch.run(Command::new("sh").args(["-c", "\"$0\" --json=out \"$1\" daemon | cat", UNSNARL, &program]));
+    assert_has(&expect(NOT_CHECKED, &scratch, &["report", "out"]).stdout, "unsnarl failed");
+}
+
+#[test]
+fn a_child_that_the_program_kills_does_not_fail_the_gate() {
+    let scratch = after_a_clean_run();
+    expect(0, &scratch, &["--json=out", "sh", "-c", "sleep 600 & kill -9 $!; wait; true"]);
+    expect(0, &scratch, &["report", "out"]);
+}
+
+#[test]
+fn a_child_that_cannot_take_over_after_exec_fails_the_run_and_the_gate() {
+    let scratch = after_a_clean_run();
+    // This process stands for the outermost one.
+    let options = reports::Options { json: Some(scratch.path("work/out")), ..Default::default() };
+    let reporter = reports::Reporter::start(options, None).unwrap();
+    reporter.before_fork();
+    let settings =
+        detector::Settings { outermost: std::process::id(), error_exitcode: 66, skip_children: vec![] };
+    let tool = serde_json::to_string(&(settings, reporter.handover())).unwrap();
+    expect(126, &scratch, &[vm::Handover::FLAG, "damaged", &tool, "true", "/bin/true", "true"]);
+    assert_eq!(reporter.finish(1).exit_status(0, 66), 74);
+    assert_has(
+        &expect(NOT_CHECKED, &scratch, &["report", "out", "--allow-incomplete"]).stdout,
+        "unsnarl failed",
+    );
+}

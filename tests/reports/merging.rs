@@ -26,7 +26,7 @@ fn runs_of_one_cause_are_one_report_with_the_sum_of_their_counts() {
 
 #[test]
 fn filters_keep_the_same_findings_live_and_afterwards() {
-    let cases: [(String, &[(&str, usize)]); 2] = [
+    let cases: [(String, &[(&str, usize)]); 3] = [
         (
             every_kind(),
             &[
@@ -40,18 +40,63 @@ fn filters_keep_the_same_findings_live_and_afterwards() {
         ),
         // The finding that is written first has neither these threads nor this caller.
         (one_cause(), &[("--thread=5", 1), ("--thread=w6", 1), ("--function=late", 1), ("--thread=8", 0)]),
+        (
+            build("tests/programs/many_witnesses.c"),
+            &[
+                ("--thread=2 --function=second", 1),
+                ("--thread=290", 1),
+                ("--thread=290 --function=second", 0),
+            ],
+        ),
     ];
     for (program, filters) in cases {
         let scratch = Scratch::new();
         expect(FOUND, &scratch, &["--json", "all.json", &program]);
         for &(filter, kept) in filters {
             let status = if kept == 0 { 0 } else { FOUND };
-            expect(status, &scratch, &["--json", "live.json", filter, &program]);
-            expect(status, &scratch, &["report", "all.json", "--json", "after.json", filter]);
+            let options: Vec<_> = filter.split(' ').collect();
+            expect(status, &scratch, &[&options[..], &["--json", "live.json", &program]].concat());
+            expect(
+                status,
+                &scratch,
+                &[&["report", "all.json", "--json", "after.json"], &options[..]].concat(),
+            );
             assert_eq!(ids(&scratch, "live.json").len(), kept, "{filter}");
             assert_eq!(ids(&scratch, "live.json"), ids(&scratch, "after.json"), "{filter}");
         }
     }
+}
+
+#[test]
+fn bytes_of_a_source_file_name_that_are_not_utf_8_are_escaped() {
+    let (scratch, program) = (Scratch::new(), build("tests/programs/renamed_places.cpp"));
+    let text = expect(FOUND, &scratch, &["--json=a.json", r"--file=caf\xe9.cpp", &program]).stderr;
+    assert_has(&text, r"caf\xe9.cpp:1");
+    assert_has(&read(&scratch, "a.json"), r"caf\\xe9.cpp");
+}
+
+#[test]
+fn a_large_report_keeps_its_order_and_its_structure() {
+    let (scratch, sample) = (Scratch::new(), released());
+    let (header, finding) = (sample.lines().next().unwrap(), &records(&sample)[0]);
+    let wanted: Vec<_> = (1..=1500).map(|number| format!("{number:016x}")).collect();
+    let copy = |id: &String| {
+        let mut copy = finding.clone();
+        copy["id"] = id.as_str().into();
+        format!("{copy}\n")
+    };
+    // The first is too large to be read whole.
+    for (name, ids) in [("a", &wanted[..1300]), ("b", &wanted[1300..1400]), ("c", &wanted[1400..])] {
+        write(&scratch, name, format!("{header}\n{}", ids.iter().map(copy).collect::<String>()));
+    }
+    let text = expect(FOUND, &scratch, &["report", "a", "b", "c", "--json=j", "--sarif=s", "--xml=x"]).stdout;
+    assert_eq!(text.lines().filter_map(|line| line.strip_prefix("id: ")).collect::<Vec<_>>(), wanted);
+    assert!(records(&read(&scratch, "j")).iter().map(|finding| &finding["id"]).eq(&wanted));
+    let sarif: Value = serde_json::from_str(&read(&scratch, "s")).unwrap();
+    let results = sarif["runs"][0]["results"].as_array().unwrap();
+    assert!(results.iter().map(|result| &result["partialFingerprints"]["unsnarlCause/v1"]).eq(&wanted));
+    let xml = read(&scratch, "x");
+    assert_eq!([xml.matches("\n  <error>").count(), xml.matches("<announcethread>").count()], [1500, 2]);
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -37,11 +38,26 @@ pub const INTERNAL_ERROR: i32 = 70;
 /// The most that we take the main stack to grow to.
 const LARGEST_STACK: u64 = 1 << 30;
 
+static WITNESS: OnceLock<fn(&[u8])> = OnceLock::new();
+
+/// Has `witness` told the reason for an [`internal_error`], perhaps in a signal handler.
+pub fn on_internal_error(witness: fn(&[u8])) {
+    let _ = WITNESS.set(witness);
+}
+
 /// Ends the process for a fault of our own. Safe to call in a signal handler.
 pub fn internal_error(what: fmt::Arguments) -> ! {
     use io::Write;
+    const OPENING: &str = "unsnarl: internal error, not a fault of the program: ";
+    // The witness may fail in its turn.
+    static TELLER: AtomicU64 = AtomicU64::new(0);
     let mut line = io::Cursor::new([0; 512]);
-    let _ = writeln!(line, "unsnarl: internal error, not a fault of the program: {what}");
+    let _ = writeln!(line, "{OPENING}{what}");
+    let thread = gettid() as u64;
+    // It goes first, since standard error may block.
+    if let Some(witness) = WITNESS.get().filter(|_| TELLER.swap(thread, Relaxed) != thread) {
+        witness(&line.get_ref()[OPENING.len()..line.position() as usize]);
+    }
     let _ = call::call(Sysno::write, [2, address(line.get_ref()), line.position()]);
     call::exit_process(INTERNAL_ERROR)
 }
@@ -172,6 +188,11 @@ impl Handover {
         let state = lists.map(text).collect::<Vec<_>>().join(";");
         let own = ["unsnarl".into(), Self::FLAG.into(), state.into(), tool, name.into(), path.into()];
         own.into_iter().chain(args).collect()
+    }
+
+    /// The tool's part and the program's command line, which can be had even if [`Self::parse`] fails.
+    pub fn tool_and_command(args: &[OsString]) -> Option<(&OsStr, &[OsString])> {
+        Some((args.get(1)?, args.get(4..)?))
     }
 
     /// `args` is what follows [`Handover::FLAG`].

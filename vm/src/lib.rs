@@ -43,7 +43,8 @@ pub use hidden::StandardError;
 pub use host::file::{File, is_stream, socket_addresses};
 pub use host::vector::with_vector_state_saved;
 pub use launch::{
-    Handover, INTERNAL_ERROR, Launch, LaunchError, StartUp, internal_error, require_address_space, run,
+    Handover, INTERNAL_ERROR, Launch, LaunchError, StartUp, internal_error, on_internal_error,
+    require_address_space, run,
 };
 pub use loader::{LoadError, Program};
 pub use process::with_spare_descriptors;

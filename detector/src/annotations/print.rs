@@ -131,7 +131,7 @@ impl Event<'_, '_> {
         });
         let located = frames.into_iter().flatten().next().and_then(|frame| frame.file.zip(frame.line));
         located
-            .map(|(file, line)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)))
+            .map(|(file, line)| format!("{}:{line}", file.file_name().unwrap_or_default().display()))
             .unwrap_or_default()
     }
 }

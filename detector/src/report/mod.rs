@@ -39,21 +39,24 @@ enum Verdict {
     Filtered([ThreadId; 2]),
 }
 
+/// A cause, with its stacks if occurrences are saved.
+type Scene = (CauseId, Option<[StackId; 2]>);
+
 #[derive(Default)]
 pub(crate) struct Seen {
     /// By the later stack and the earlier.
     verdicts: FxHashMap<[StackId; 2], Verdict>,
-    /// The threads of each cause that the reporter has been shown, for filters that are chosen afterwards.
-    witnesses: FxHashSet<(CauseId, ThreadId)>,
+    /// The threads that the reporter has been shown in each scene, for filters that are chosen afterwards.
+    witnesses: FxHashSet<(Scene, ThreadId)>,
     blocks: blocks::ReportedBlocks,
     pub findings: u64,
     in_generated_code: u64,
 }
 
 impl Seen {
-    /// Says whether either thread is new to the cause.
-    fn add_witnesses(&mut self, cause: CauseId, [a, b]: [ThreadId; 2]) -> bool {
-        self.witnesses.insert((cause, a)) | self.witnesses.insert((cause, b))
+    /// Says whether either thread is new to the scene.
+    fn add_witnesses(&mut self, scene: Scene, [a, b]: [ThreadId; 2]) -> bool {
+        self.witnesses.insert((scene, a)) | self.witnesses.insert((scene, b))
     }
 }
 
@@ -70,9 +73,12 @@ impl Event<'_, '_> {
         let detector = self.detector;
         let stacks = [self.guest.stack(), earlier.map_or(StackId::EMPTY, |step| step.stack)];
         let threads = [self.thread.id, earlier.map_or(self.thread.id, |step| step.thread)];
+        let saved_stacks = detector.reporter.saves().then_some(stacks);
         let known = lock(&detector.seen).verdicts.get(&stacks).copied();
         match known {
-            Some(Verdict::Reported(cause)) if !lock(&detector.seen).add_witnesses(cause, threads) => {
+            Some(Verdict::Reported(cause))
+                if !lock(&detector.seen).add_witnesses((cause, saved_stacks), threads) =>
+            {
                 return detector.reporter.repeat(cause, 1);
             }
             Some(Verdict::Reported(_)) => {}
@@ -87,7 +93,7 @@ impl Event<'_, '_> {
         let mut seen = lock(&detector.seen);
         seen.in_generated_code += u64::from(matches!(verdict, Verdict::Generated));
         if let Verdict::Reported(cause) = verdict {
-            seen.add_witnesses(cause, threads);
+            seen.add_witnesses((cause, saved_stacks), threads);
         }
         if !matches!(known, Some(Verdict::Reported(_))) {
             seen.verdicts.insert(stacks, verdict);

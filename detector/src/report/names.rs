@@ -36,6 +36,7 @@ impl Modules {
         let found = module.symbols.as_ref().map(|symbols| symbols.frames(offset)).unwrap_or_default();
         let named = found.into_iter().map(|frame| {
             let symbols::Frame { function, scope, mangled, file, line, column, inlined } = frame;
+            let file = file.map(|path| reports::text_from_bytes(path.as_os_str().as_encoded_bytes()));
             Frame { function, scope, mangled, file, line, column, inlined, ..bare.clone() }
         });
         let mut frames: Vec<_> = named.collect();

@@ -28,7 +28,7 @@ impl State {
             return Some(key);
         }
         (finding.id, finding.pid, finding.process) = (id, std::process::id(), self.process.clone());
-        finding.baseline = rules.baseline.contains(&id);
+        finding.baseline = rules.baseline.holds(&finding, &mut self.sources);
         self.errors += u64::from(!finding.baseline);
         self.write(finding);
         let _ = self.ledger.flush();

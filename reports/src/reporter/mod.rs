@@ -6,6 +6,7 @@
 //! Gives up: a child that is killed loses its counts of repeats, though not its findings.
 
 mod findings;
+mod last_words;
 mod state;
 
 use std::env;
@@ -23,14 +24,25 @@ use crate::{
     Process, Sink, Snapshot, TextFormat, json,
 };
 use findings::quote_source;
+use last_words::LastWords;
 use state::{Run, State};
 
 /// Takes the findings of one process. Each method holds an inner lock, so no thread may be inside one
 /// when the process forks.
 #[derive(Clone)]
-pub struct Reporter(Arc<Mutex<State>>);
+pub struct Reporter {
+    state: Arc<Mutex<State>>,
+    last_words: Arc<LastWords>,
+    saves: bool,
+}
 
 impl Reporter {
+    fn new(state: State) -> Self {
+        let last_words = LastWords::new(state.run.outputs.json.as_ref().map(|json| &json.destination));
+        last_words.learn_of(state.ledger.spool());
+        Self { saves: state.saves(), state: Arc::new(Mutex::new(state)), last_words: Arc::new(last_words) }
+    }
+
     /// In the outermost process, before the program starts. Creates or empties the output files.
     pub fn start(options: Options, sink: Option<Sink>) -> Result<Self, Error> {
         let outputs = Outputs::prepare(&options)?;
@@ -68,7 +80,7 @@ impl Reporter {
         if let Some(opening) = state.run.valgrind.as_ref().map(|manners| manners.opening(&state.process)) {
             state.print(opening);
         }
-        Ok(Self(Arc::new(Mutex::new(state))))
+        Ok(Self::new(state))
     }
 
     /// Before `exec`, which may still fail: the reporter stays usable. The result has no NUL.
@@ -100,7 +112,7 @@ impl Reporter {
         if !state.is_outermost() {
             state.sink = None;
         }
-        Ok(Self(Arc::new(Mutex::new(state))))
+        Ok(Self::new(state))
     }
 
     /// In the parent, before every `fork`, `vfork` or `clone` of a process. The first call creates the file
@@ -110,6 +122,7 @@ impl Reporter {
         if state.is_outermost() {
             state.create_spool();
         }
+        self.last_words.learn_of(state.ledger.spool());
         state.ledger.before_fork();
     }
 
@@ -219,6 +232,17 @@ impl Reporter {
         self.not_started(format!("`{command}` could not be loaded; a library may be missing"));
     }
 
+    /// Says that this process is about to die of a fault of unsnarl's. Safe to call in a signal handler, and
+    /// from inside any other method.
+    pub fn internal_error(&self, reason: &[u8]) {
+        self.last_words.say(reason);
+    }
+
+    /// Whether occurrences are saved, so that filters may be chosen afterwards.
+    pub fn saves(&self) -> bool {
+        self.saves
+    }
+
     /// At exit, with the number of threads that the process has had. The outermost process writes the
     /// summary. It needs a free descriptor if output was held up for lack of them.
     pub fn finish(&self, threads: u32) -> Outcome {
@@ -236,6 +260,6 @@ impl Reporter {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -199,7 +199,7 @@ impl State {
         if let Err(error) = self.run.outputs.text.close(&text, self.sink.as_ref()) {
             summary.add_write_error(error);
         }
-        let write_failed = !summary.write_errors.is_empty();
+        let write_failed = summary.has_failures();
         // A failing status needs its reason where the user will see it, and the log may be what failed.
         if write_failed && !self.text_is_on_standard_error() {
             let _ = Destination::StandardError.write(&self.closing(&summary), self.sink.as_ref());
@@ -211,10 +211,7 @@ impl State {
     fn closing(&self, summary: &Summary) -> String {
         // Why the program did not start is on standard error already.
         let is_news = self.started || !self.text_is_on_standard_error();
-        if !(self.run.summarise_clean_run && is_news
-            || summary.findings > 0
-            || !summary.write_errors.is_empty())
-        {
+        if !(self.run.summarise_clean_run && is_news || summary.findings > 0 || summary.has_failures()) {
             return String::new();
         }
         let text = self.run.format.summary(summary);

@@ -10,6 +10,7 @@ use super::reader::Lines;
 use super::{Report, read};
 use crate::escape::path_text;
 use crate::parallel::Cores;
+use crate::source::Sources;
 use crate::suppressions::Suppression;
 use crate::variety::Variety;
 use crate::{Cause, CauseId, Error, Filter, Finding, Header, Line, Occasion, Rules, Summary, Suppressed};
@@ -25,6 +26,7 @@ pub(super) struct Merger<'a> {
     suppressed: HashMap<CauseId, &'a Suppression>,
     counts: HashMap<CauseId, u64>,
     variety: Variety,
+    sources: Sources,
 }
 
 /// The lines from one `version` line to the next, since files may have been joined end to end.
@@ -48,6 +50,7 @@ impl<'a> Merger<'a> {
             suppressed: HashMap::new(),
             counts: HashMap::new(),
             variety: Variety::default(),
+            sources: Sources::default(),
         }
     }
 
@@ -63,6 +66,7 @@ impl<'a> Merger<'a> {
                 }
                 Ok(Line::Summary(summary)) => self.run.summary = Some(summary),
                 Ok(Line::Finding(finding) | Line::Occurrence(finding)) => self.add_finding(finding),
+                Ok(Line::InternalError { reason }) => _ = self.report.summary.internal_errors.insert(reason),
                 Ok(other) => self.report.add(other),
                 Err(problem) => self.report.summary.unfinished.push(problem),
             }
@@ -86,7 +90,7 @@ impl<'a> Merger<'a> {
         } else if let Some(suppression) = self.rules.suppressions.hiding(&finding) {
             self.suppressed.entry(id).or_insert(suppression);
         } else {
-            finding.baseline |= self.rules.baseline.contains(&id);
+            finding.baseline |= self.rules.baseline.holds(&finding, &mut self.sources);
             let Report { findings, occurrences, .. } = &mut self.report;
             let index = *self.shown.entry(id).or_insert(findings.len());
             let Some(first) = findings.get_mut(index) else { return findings.push(finding) };

@@ -47,7 +47,7 @@ impl Report {
             Line::Crash(crash) => self.crashes.push(crash),
             Line::Snapshot(snapshot) => self.snapshots.push(snapshot),
             Line::Summary(summary) => self.summary = summary,
-            Line::Unknown => {}
+            Line::InternalError { .. } | Line::Unknown => {}
         }
     }
 

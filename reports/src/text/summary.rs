@@ -50,7 +50,11 @@ impl Summary {
             (self.runs.is_some() && self.checked_nothing()).then(|| "nothing was checked".to_owned());
         let not_started =
             self.not_started.iter().map(|reason| format!("a process could not start: {reason}"));
-        let mut all = (nothing.into_iter().chain(not_started))
+        let failed = self
+            .internal_errors
+            .iter()
+            .map(|reason| format!("unsnarl failed, and left unchecked the rest of {reason}"));
+        let mut all = (nothing.into_iter().chain(failed).chain(not_started))
             .chain(self.write_errors.iter().chain(&self.unfinished).cloned());
         let mut doubts: Vec<_> = all.by_ref().take(MOST_DOUBTS).collect();
         doubts.extend(
