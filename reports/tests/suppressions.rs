@@ -54,6 +54,7 @@ fn frames_in_valgrinds_syntax() {
         "fun:mem?py@@GLIBC_2.14 fun:_ZN4Bank*",
         "... fun:Bank::add ... fun:work",
         "obj:*/libc.so.6 src:bank.cc:12 src:p*.cc",
+        "... src:src/bank.cc:12",
         "fun:* obj:/build/bank",
         "fun:audit fun:check ...",
         "obj:*/vgpreload_helgrind-amd64-linux.so fun:_ZN4Bank3addEi",
@@ -65,6 +66,8 @@ fn frames_in_valgrinds_syntax() {
         "fun:memcpy fun:work",
         "fun:memcpy obj:bank",
         "... src:bank.cc:13",
+        "... src:lib/bank.cc",
+        "... src:s*",
         "fun:audit fun:check fun:main",
         "fun:memcpy fun:_ZN4Bank* fun:mythread_wrapper",
         "fun:mythread_wrapper",
@@ -90,6 +93,8 @@ fn kinds_and_wrappers_in_valgrinds_syntax() {
         "Helgrind:Misc fun:mutex_lock_WRK",
         "Helgrind:Misc ... fun:start_thread",
         "drd:CondErr ... fun:main",
+        "ThreadSanitizer:UnlockForeign ... fun:main",
+        "pmemcheck:Store ... fun:main",
         "Memcheck:Param write(buf) ... fun:main",
     ];
     check(&misuse(), entry, &matching, &others);
@@ -99,6 +104,8 @@ fn kinds_and_wrappers_in_valgrinds_syntax() {
 fn thread_sanitizers_syntax() {
     let matching = [
         "race:Bank::add",
+        "race:^Bank::add$",
+        "race:audit.c # why",
         "race:^work$",
         "race:src/*.cc",
         "race:^check",
@@ -110,6 +117,7 @@ fn thread_sanitizers_syntax() {
     let others = [
         "race:^ork",
         "race:wor$",
+        "race:work#1",
         "race:w?rk",
         "race:rows",
         "race_top:work",
@@ -129,6 +137,7 @@ fn a_file_means_the_same_however_it_was_saved() {
             clean.replace('\n', "\r"),
             clean.replace('\n', " \t\n\n"),
             format!("\u{feff}{clean}"),
+            clean.replace('\n', "\t# why\n"),
             clean.trim_end().to_owned(),
         ];
         saved.iter().for_each(|text| assert!(hides(text, &race()) && !hides(text, &misuse()), "{text:?}"));
@@ -147,7 +156,10 @@ fn a_malformed_file_is_refused_with_its_line() {
         ("{\nHelgrind:Race\nfun:a\n}".to_owned(), "3: expected a line such as `Helgrind:Race`"),
         (entry("Helgrind:Rice fun:a"), "3: unknown kind `Rice`"),
         (entry("Helgrind:Race ..."), "3: an entry needs at least one frame"),
-        (entry("Helgrind:Race fun:a func:b"), "5: expected `fun:`"),
+        (entry("Helgrind:Race fun:a func:b"), "5: expected `fun:NAME`"),
+        (entry("Helgrind:Race src:a.c:x"), "4: expected `fun:NAME`"),
+        (entry("Helgrnd:Race fun:a"), "3: `Race` is a kind of `Helgrind`, not of `Helgrnd`"),
+        (entry("ddr:MutexErr fun:a"), "3: `MutexErr` is a kind of `drd`"),
         ("r\0a\0c\0e\0".to_owned(), "1: this is not UTF-8"),
     ];
     for (text, complaint) in cases {

@@ -15,13 +15,14 @@ const STATUSES: &[(&str, &str)] = &[
     ("65", "From unsnarl report: nothing was checked, or a run is incomplete."),
     ("70", "A fault in unsnarl itself."),
     ("74", "Output was lost."),
+    ("124", "The run reached its --timeout."),
     ("126, 127", "The program cannot be run, or is missing."),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[
     (
-        super::OPTIONS_VARIABLE,
-        "Options for a run, split as a shell would, and put before the command line's.",
+        super::variable::NAME,
+        "Options for a run, split as a shell would, and put before the command line's. An output that it names is a folder, which the runs share.",
     ),
     ("VALGRIND_OPTS", "The same, when unsnarl stands in for Valgrind."),
     ("NO_COLOR", "If it is not empty, the text has no colour."),

@@ -6,9 +6,9 @@ mod habits;
 mod outputs;
 mod run;
 mod selection;
+mod variable;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -20,9 +20,6 @@ use crate::exit::{USAGE, fail};
 use crate::report::ReportArgs;
 use crate::valgrind;
 use habits::Habits;
-
-/// Options for runs whose command line is somebody else's, such as Cargo's.
-const OPTIONS_VARIABLE: &str = "UNSNARL_OPTIONS";
 
 pub const HELP_TEMPLATE: &str = "{about}\n{usage-heading} {usage}\n\n{options}";
 
@@ -58,37 +55,47 @@ pub enum Command {
 pub fn parse(args: &[OsString]) -> Command {
     let (name, args) =
         args.split_first().map_or(("".as_ref(), args), |(name, args)| (name.as_os_str(), args));
-    let defaults = || words_of(OPTIONS_VARIABLE).unwrap_or_else(|error| fail(error, USAGE));
     if let Some(translation) = valgrind::translate(name, args) {
-        let run = parse_own(&defaults(), &translation.args, valgrind::USAGE).run;
+        let run = parse_run(&translation.presets, &translation.args, valgrind::USAGE);
         return Command::Run(RunArgs { valgrind: Some(translation.manners), ..run });
     }
-    let is_run = !args.first().and_then(|word| word.to_str()).is_some_and(Command::has_subcommand);
-    let cli = parse_own(&is_run.then(defaults).unwrap_or_default(), args, USAGE);
-    cli.command.unwrap_or(Command::Run(cli.run))
+    if args.first().and_then(|word| word.to_str()).is_some_and(Command::has_subcommand)
+        && let Some(command) = parse_own(args, USAGE).command
+    {
+        return command;
+    }
+    Command::Run(parse_run(&[], args, USAGE))
 }
 
-fn parse_own(defaults: &[OsString], args: &[OsString], refusal: i32) -> Cli {
-    let cli = Cli::try_parse_from([&"unsnarl".into()].into_iter().chain(defaults).chain(args));
+/// The variable's options replace `presets`, and `args` replace both.
+fn parse_run(presets: &[OsString], args: &[OsString], refusal: i32) -> RunArgs {
+    let defaults = variable::words().unwrap_or_else(|error| fail(error, refusal));
+    let mut run = parse_own(&[presets, &defaults, args].concat(), refusal).run;
+    if !defaults.is_empty() {
+        let shared = parse_own(&[&defaults[..], &["--".into(), "program".into()]].concat(), refusal).run;
+        // Otherwise the variable would name the program to run, and the real one would pass unchecked.
+        if let [word, _, ..] = &shared.command[..] {
+            fail(format_args!("{} has {word:?}, which is not an option", variable::NAME), refusal);
+        }
+        variable::share_outputs(&mut run, shared.outputs).unwrap_or_else(|error| fail(error, refusal));
+    }
+    if run.tool == Tool::None
+        && let Some((option, _)) = run.outputs.paths().find(|(_, path)| path.is_some())
+    {
+        fail(format_args!("--tool none checks nothing, so it cannot write --{option}"), refusal);
+    }
+    run
+}
+
+fn parse_own(args: &[OsString], refusal: i32) -> Cli {
+    let cli = Cli::try_parse_from([&"unsnarl".into()].into_iter().chain(args));
     let cli = cli.unwrap_or_else(|error| {
+        if let Some(cause) = valgrind::cause_of(&error, refusal == valgrind::USAGE) {
+            fail(cause, refusal);
+        }
         let _ = error.print();
         std::process::exit(if error.use_stderr() { refusal } else { 0 })
     });
     cli.habits.answer(Cli::command);
-    // Otherwise the variable would name the program to run, and the real one would pass unchecked.
-    if !defaults.is_empty() && cli.run.command.len() > args.len() {
-        fail(
-            format_args!("{OPTIONS_VARIABLE} has {:?}, which is not an option", cli.run.command[0]),
-            refusal,
-        );
-    }
     cli
-}
-
-/// The words of an environment variable, split as a shell would.
-fn words_of(variable: &str) -> Result<Vec<OsString>, String> {
-    let text = std::env::var_os(variable).unwrap_or_default();
-    let words =
-        shlex::bytes::split(text.as_bytes()).ok_or_else(|| format!("{variable} has an unclosed quote"))?;
-    Ok(words.into_iter().map(OsString::from_vec).collect())
 }

@@ -1,6 +1,6 @@
 //! The options that say where findings go, for a run and for saved findings alike.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use reports::{Format, Generate, Invocation, Options, text_from_bytes};
@@ -9,7 +9,7 @@ use reports::{Format, Generate, Invocation, Options, text_from_bytes};
 pub struct OutputArgs {
     /// Save findings as JSON Lines; runs can share FOLDER/
     #[arg(long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
-    json: Option<PathBuf>,
+    pub(super) json: Option<PathBuf>,
 
     /// Write SARIF 2.1.0, for code scanning
     #[arg(long, value_name = "FILE")]
@@ -49,18 +49,37 @@ pub struct OutputArgs {
     show_runtime_frames: bool,
 }
 
+/// Valgrind's values, which nobody means as a file's name.
+fn generation_named_by(value: &Path) -> Option<Generate> {
+    match value.to_str()? {
+        "no" => Some(Generate::No),
+        "all" | "yes" => Some(Generate::InText),
+        _ => None,
+    }
+}
+
 impl OutputArgs {
+    /// Each option that can name an output, with its path if it does.
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = (&'static str, Option<&mut PathBuf>)> {
+        let suppressions =
+            self.gen_suppressions.as_mut().filter(|value| generation_named_by(value).is_none());
+        [
+            ("json", self.json.as_mut()),
+            ("sarif", self.sarif.as_mut()),
+            ("html", self.html.as_mut()),
+            ("xml", self.xml.as_mut()),
+            ("log-file", self.log_file.as_mut()),
+            ("gen-suppressions", suppressions),
+        ]
+        .into_iter()
+    }
+
     /// `program_words` is how many of our arguments are the program's own command line.
     pub fn options(self, program_words: usize) -> Options {
         let Self { json, log_file, show_runtime_frames, .. } = self;
         let generate = match self.gen_suppressions {
             None => Generate::No,
-            Some(path) => match path.to_str() {
-                // Valgrind's values, which nobody means as a file's name.
-                Some("no") => Generate::No,
-                Some("all" | "yes") => Generate::InText,
-                _ => Generate::ToFile(path),
-            },
+            Some(path) => generation_named_by(&path).unwrap_or(Generate::ToFile(path)),
         };
         let invocation = || {
             let own = std::env::args_os().take(std::env::args_os().len().saturating_sub(program_words));

@@ -52,6 +52,10 @@ pub struct RunArgs {
 
     #[arg(skip)]
     pub valgrind: Option<reports::ValgrindManners>,
+
+    /// Why the run may not start, when its outputs are to record that.
+    #[arg(skip)]
+    pub(super) refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -98,12 +102,12 @@ impl RunArgs {
         if self.valgrind.is_some() { crate::valgrind::USAGE } else { crate::exit::USAGE }
     }
 
-    /// The options, and whether the suppressions and the baseline could be loaded into them.
-    pub fn report_options(self) -> (reports::Options, Result<(), reports::Error>) {
-        let Self { command, exit_on_first_error, valgrind, .. } = self;
+    /// The options, and whether the run may start with them.
+    pub fn report_options(self) -> (reports::Options, Result<(), String>) {
+        let Self { command, exit_on_first_error, valgrind, refusal, .. } = self;
         let outputs = self.outputs.options(command.len());
         let mut options = reports::Options { command, exit_on_first_error, valgrind, ..outputs };
         let loaded = self.selection.apply(&mut options);
-        (options, loaded)
+        (options, refusal.map_or(loaded.map_err(|error| error.to_string()), Err))
     }
 }

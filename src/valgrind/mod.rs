@@ -12,6 +12,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use clap::error::{ContextKind, ErrorKind};
 use reports::ValgrindManners;
 
 use crate::exit::fail;
@@ -25,6 +26,8 @@ const TOOLS: [&str; 2] = ["helgrind", "drd"];
 const VERSION: &str = "3.27.1";
 
 pub struct Translation {
+    /// Where Valgrind's defaults differ from ours.
+    pub presets: Vec<OsString>,
     pub args: Vec<OsString>,
     pub manners: ValgrindManners,
 }
@@ -43,6 +46,23 @@ pub fn translate(name: &OsStr, args: &[OsString]) -> Option<Translation> {
     Some(translation.unwrap_or_else(|error| fail(error, USAGE)))
 }
 
+/// Our parser's complaint misleads if it comes of a value that was written as a word of its own, since
+/// Valgrind's options end at the first such word.
+pub fn cause_of(error: &clap::Error, is_standing_in: bool) -> Option<String> {
+    let value =
+        error.get(ContextKind::InvalidValue).filter(|_| error.kind() == ErrorKind::InvalidValue)?.to_string();
+    let option = error.get(ContextKind::InvalidArg)?.to_string();
+    let option = option.split(' ').next()?;
+    let rule = "as Valgrind's stand-in, unsnarl takes each option as one word, `--name=value`";
+    match &*value {
+        tool if option == "--tool" && TOOLS.contains(&tool) && !is_standing_in => {
+            Some(format!("{rule}; write --tool={tool} and every other option so, on the command line"))
+        }
+        "" if is_standing_in => Some(format!("{option} has no value: {rule}")),
+        _ => None,
+    }
+}
+
 fn tool_named_by(word: &OsString) -> Option<&str> {
     word.to_str()?.strip_prefix("--tool=")
 }
@@ -57,7 +77,8 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     fn gather(words: &'a [OsString]) -> Result<Self, String> {
-        let tool = words.iter().rev().find_map(tool_named_by).unwrap_or(TOOLS[0]);
+        let named_tool = words.iter().rev().find_map(tool_named_by);
+        let tool = named_tool.unwrap_or(TOOLS[0]);
         let mut options = Self::default();
         for word in words {
             let mut halves = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
@@ -69,7 +90,15 @@ impl<'a> Options<'a> {
                 None => name.trim_start_matches('-'),
             };
             match (table::meaning(name), value) {
-                (Some(Meaning::Nothing), _) => {}
+                // With no tool named, Valgrind would run Memcheck, and the caller relies on its checks.
+                (Some(Meaning::Memcheck), Some(value)) if named_tool.is_none() && value != "no" => {
+                    return Err(format!(
+                        "--{name}={} is Memcheck's, and unsnarl checks neither leaks nor other memory errors; \
+                         to check threads alone, add --tool=helgrind",
+                        value.display()
+                    ));
+                }
+                (Some(Meaning::Nothing | Meaning::Memcheck), _) => {}
                 (Some(Meaning::Setting(key)), _) => {
                     _ = options.last.insert(key, (name, value.unwrap_or_default()))
                 }
@@ -113,12 +142,15 @@ impl<'a> Options<'a> {
         }
         self.refuse_what_we_lack()?;
         // Unless it is asked to, Valgrind leaves the program's status alone.
-        let mut args = vec![option("error-exitcode", "0")];
+        let mut presets = vec![option("error-exitcode", "0")];
+        let mut args = Vec::new();
         args.extend(self.destination("log")?.map(|path| option("log-file", path)));
         if self.is_on("xml", false)? {
             let path =
                 self.destination("xml-destination")?.ok_or("--xml=yes needs --xml-file or --xml-fd")?;
             args.push(option("xml", path));
+            // The XML takes the place of the text.
+            presets.push(option("log-file", "/dev/null"));
         }
         let traces = self.is_on("trace-children", false)?;
         let skipped =
@@ -128,6 +160,9 @@ impl<'a> Options<'a> {
         if !self.is_on("track-lockorders", true)? {
             args.push(option("exclude-kind", "lock-order"));
         }
+        if !self.is_on("free-is-write", true)? {
+            args.push(option("exclude-kind", "use-after-free"));
+        }
         if self.is_on("exit-on-first-error", false)? {
             args.push("--exit-on-first-error".into());
         }
@@ -136,7 +171,7 @@ impl<'a> Options<'a> {
         let quiet = self.last.get("verbosity").is_some_and(|(name, _)| name.starts_with('q'));
         let manners = ValgrindManners { quiet, markers: [before, after].map(str::to_owned) };
         args.extend(self.own.into_iter().chain(["--".into()]).chain(command.iter().cloned()));
-        Ok(Translation { args, manners })
+        Ok(Translation { presets, args, manners })
     }
 
     fn refuse_what_we_lack(&self) -> Result<(), String> {

@@ -5,14 +5,16 @@ pub(super) enum Meaning {
     Same,
     /// The translation looks at its last value, under this key.
     Setting(&'static str),
-    /// It tunes Valgrind's engine or the layout of its text, or belongs to another tool.
+    /// It tunes Valgrind's engine or the layout of its text.
     Nothing,
+    /// It is Memcheck's, whose options scripts tend to pass to every tool.
+    Memcheck,
 }
 
 const SAME: &str = "error-exitcode suppressions gen-suppressions xml-user-comment";
 
 const SETTINGS: &str = "tool version xml trace-children trace-children-skip track-lockorders \
-    exit-on-first-error error-markers";
+    free-is-write exit-on-first-error error-markers";
 
 /// Options that replace each other, with the key that they share.
 const RIVALS: &[(&str, &str)] = &[
@@ -52,16 +54,16 @@ const NOTHING: &[&str] = &[
      num-transtab-sectors avg-transtab-entry-size aspace-minaddr resync-filter redzone-size \
      realloc-zero-bytes-frees xtree-memory xtree-memory-file vgdb vgdb-poll vgdb-prefix vgdb-shadow-registers",
     // Helgrind and DRD.
-    "history-level history-backtrace-size conflict-cache-size delta-stacktrace free-is-write \
+    "history-level history-backtrace-size conflict-cache-size delta-stacktrace \
      ignore-thread-creation first-race-only show-confl-seg show-stack-usage segment-merging \
      segment-merging-interval join-list-vol ptrace-addr trace-addr trace-alloc trace-barrier trace-cond \
      trace-fork-join trace-hb trace-mutex trace-rwlock trace-semaphore",
-    // Memcheck, whose options scripts tend to pass to every tool.
-    "leak-check leak-resolution leak-check-heuristics show-leak-kinds errors-for-leak-kinds show-reachable \
+];
+
+const MEMCHECK: &str = "leak-check leak-resolution leak-check-heuristics show-leak-kinds errors-for-leak-kinds show-reachable \
      show-possibly-lost xtree-leak xtree-leak-file undef-value-errors track-origins partial-loads-ok \
      expensive-definedness-checks freelist-vol freelist-big-blocks workaround-gcc296-bugs ignore-ranges \
-     ignore-range-below-sp malloc-fill free-fill keep-stacktraces show-mismatched-frees show-realloc-size-zero",
-];
+     ignore-range-below-sp malloc-fill free-fill keep-stacktraces show-mismatched-frees show-realloc-size-zero";
 
 /// `None` if it is not an option of Valgrind's.
 pub(super) fn meaning(name: &str) -> Option<Meaning> {
@@ -70,5 +72,6 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
     let lacked = || LACKED.iter().find_map(|(known, ..)| find(known));
     (find(SETTINGS).or_else(rival).or_else(lacked).map(Meaning::Setting))
         .or_else(|| find(SAME).map(|_| Meaning::Same))
+        .or_else(|| find(MEMCHECK).map(|_| Meaning::Memcheck))
         .or_else(|| NOTHING.iter().copied().find_map(find).map(|_| Meaning::Nothing))
 }

@@ -76,6 +76,10 @@ fn a_link_reads_valgrinds_defaults_in_order_and_expands_file_names() {
     assert_eq!((output.status, &*output.stderr), (Status::Exit(4), ""));
     assert_has(&read(&scratch, &format!("x%.{}", output.stdout.trim())), "ERROR SUMMARY");
     assert_eq!(run(&["--error-exitcode=5", &ends(), "racy", "0"]).status, Status::Exit(5));
+    let leaks = run(&["--leak-check=full", "true"]);
+    assert_eq!(leaks.status, Status::Exit(1));
+    assert_has(&leaks.stderr, "--leak-check=full is Memcheck's");
+    assert_eq!(run(&["--leak-check=no", "true"]).status, Status::Exit(0));
     assert!(run(&["--version"]).stdout.starts_with("valgrind-3."));
 }
 
@@ -95,6 +99,32 @@ fn options_that_we_have_take_effect() {
         summary(&scratch, "ours.json")["kinds"].to_string(),
         r#"{"data-race":1,"misuse":1,"use-after-free":1}"#
     );
+    expect(0, &scratch, &[HELGRIND, "--free-is-write=no", "--json=ours.json", &every_kind()]);
+    assert_eq!(
+        summary(&scratch, "ours.json")["kinds"].to_string(),
+        r#"{"data-race":1,"lock-order":1,"misuse":1}"#
+    );
+}
+
+#[test]
+fn xml_takes_the_place_of_the_text() {
+    let stderr = |status, file| {
+        expect(status, &Scratch::new(), &[HELGRIND, "--xml=yes", file, &ends(), "racy", "0"]).stderr
+    };
+    assert_eq!(stderr(0, "--xml-file=out.xml"), "");
+    assert_has(&stderr(74, "--xml-file=/dev/full"), "cannot write /dev/full");
+}
+
+#[test]
+fn a_value_in_a_word_of_its_own_is_named_as_the_cause() {
+    let cases =
+        [(2, ["--json", "out/", HELGRIND]), (1, [HELGRIND, "--json", "out/"]), (2, ["--tool", "drd", "--"])];
+    for (status, options) in cases {
+        assert_has(
+            &expect(status, &Scratch::new(), &[&options[..], &["true"]].concat()).stderr,
+            "`--name=value`",
+        );
+    }
 }
 
 #[test]

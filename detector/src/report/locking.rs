@@ -41,8 +41,14 @@ impl Event<'_, '_> {
 
     pub fn report_deadlock(&mut self, threads: &[Stuck]) {
         self.with_room(|event| {
-            let (mut waits, mut acquisitions) = (Vec::new(), Vec::new());
-            for &Stuck { thread, awaited, stack, ref holders } in threads.iter().take(MOST_THREADS_SHOWN) {
+            let mut threads: Vec<_> = threads.iter().collect();
+            // A join is stuck only because the other thread is.
+            threads.sort_by_key(|stuck| matches!(stuck.awaited, Awaited::Thread(_)));
+            let (mut waits, mut acquisitions, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+            for &&Stuck { thread, awaited, stack, ref holders } in threads.iter().take(MOST_THREADS_SHOWN) {
+                if let Awaited::Thread(joined) = awaited {
+                    notes.push(format!("thread {} is joining thread {}", thread.0, joined.0));
+                }
                 let wait = event.as_wait(event.step_named(Step { what: What::Wait, thread, stack }), awaited);
                 let lock = wait.lock.clone().map(|lock| lock.with_mode(LockMode::Exclusive));
                 let taken = |&holder| reports::Event { lock: lock.clone(), ..event.step_named(holder) };
@@ -50,7 +56,7 @@ impl Event<'_, '_> {
                 waits.push(wait);
             }
             waits.append(&mut acquisitions);
-            let finding = Finding::deadlock(waits);
+            let finding = Finding { notes, ..Finding::deadlock(waits) };
             event.publish(match threads.len().checked_sub(MOST_THREADS_SHOWN) {
                 Some(more @ 1..) => finding.with_note(format!("{more} more threads are blocked too")),
                 _ => finding,

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Glob, Line, Malformed, quoted};
-use crate::frame::{base_name, without_parameters};
+use crate::frame::base_name;
 use crate::{Event, Frame};
 
 /// Frames below a thread's start function. Their names vary with Valgrind and with the C library.
@@ -41,7 +41,8 @@ impl Pattern {
         let mut steps: Vec<Step> = Vec::new();
         for &(number, line) in lines {
             let step = Step::parse(line, steps.is_empty()).ok_or_else(|| {
-                (number, format!("expected `fun:`, `obj:`, `src:` or `...`, but found {}", quoted(line)))
+                let forms = "`fun:NAME`, `obj:PATH`, `src:FILE`, `src:FILE:NUMBER` or `...`";
+                (number, format!("expected {forms}, but found {}", quoted(line)))
             })?;
             match (steps.last(), &step) {
                 (Some(Step::Wrapper(stem)), other) if other.is_part_of(stem) => continue,
@@ -108,8 +109,10 @@ impl Step {
             "fun" => Self::function(text, is_first),
             "obj" if text.contains("vgpreload") => Self::Preloaded,
             "obj" => Self::Object(text.to_owned().into()),
-            "src" => match text.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?))) {
-                Some((file, line)) => Self::Source(file.to_owned().into(), Some(line)),
+            "src" => match text.split_once(':') {
+                Some((file, line)) => {
+                    Self::Source(file.trim().to_owned().into(), Some(line.trim().parse().ok()?))
+                }
                 None => Self::Source(text.to_owned().into(), None),
             },
             _ => return None,
@@ -134,18 +137,19 @@ impl Step {
     fn fits(&self, frame: &Frame) -> bool {
         match self {
             Self::Function(glob) => {
-                let names = [
-                    frame.mangled.as_deref(),
-                    frame.function.as_deref(),
-                    frame.function.as_deref().map(without_parameters),
-                ];
+                let is_nameless = frame.mangled.is_none() && frame.function.is_none();
                 // Valgrind's name for a function that has none is `???`.
-                names.into_iter().any(|name| glob.matches(name))
-                    || names == [None; 3] && glob.0.matches("???")
+                glob.matches(frame.mangled.as_deref())
+                    || glob.matches_function(frame)
+                    || is_nameless && glob.0.matches("???")
             }
             Self::Object(glob) => glob.matches(frame.module.as_deref().or(Some("???"))),
             Self::Source(glob, line) => {
-                glob.matches(frame.file.as_deref().map(base_name)) && line.is_none_or(|_| *line == frame.line)
+                let Some(path) = frame.file.as_deref() else { return false };
+                let mut tails = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+                line.is_none_or(|_| *line == frame.line)
+                    && (glob.0.matches(base_name(path))
+                        || tails.any(|tail| glob.0.matches(tail) && glob.0.pattern().contains('/')))
             }
             _ => false,
         }

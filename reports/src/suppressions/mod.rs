@@ -18,7 +18,9 @@ pub(crate) use generate::entry_for;
 pub(crate) use valgrind::helgrind_kind;
 
 use crate::escape::path_text;
-use crate::{Error, Finding, text_from_bytes};
+use crate::frame::without_parameters;
+use crate::text::concise;
+use crate::{Error, Finding, Frame, text_from_bytes};
 
 /// The largest files of real projects are a hundred times smaller.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -68,6 +70,7 @@ impl Suppressions {
         let lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim());
         let mut lines = (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         while let Some((number, line)) = lines.next() {
+            let line = without_comment(line);
             let entry = match line {
                 "{" => {
                     valgrind::parse(number, &mut lines)?.map(|(name, entry)| (name, Rule::Valgrind(entry)))
@@ -101,6 +104,19 @@ impl<const ONE: char> Glob<ONE> {
     fn matches(&self, text: Option<&str>) -> bool {
         text.is_some_and(|text| self.0.matches(text))
     }
+
+    /// By its demangled name, in full or as a report prints it.
+    fn matches_function(&self, frame: &Frame) -> bool {
+        let Some(function) = frame.function.as_deref() else { return false };
+        let is_plain = frame.scope.is_none() && !function.contains(['(', '<', '[']);
+        self.0.matches(function)
+            || !is_plain
+                && frame.qualified_function().is_some_and(|whole| {
+                    [&whole, without_parameters(function), &concise::name(&whole)]
+                        .iter()
+                        .any(|name| self.0.matches(name))
+                })
+    }
 }
 
 impl<const ONE: char> From<String> for Glob<ONE> {
@@ -113,6 +129,13 @@ impl<const ONE: char> From<Glob<ONE>> for String {
     fn from(glob: Glob<ONE>) -> Self {
         glob.0.pattern()
     }
+}
+
+/// A `#` starts a comment only after a space, since the names of lambdas have one.
+fn without_comment(line: &str) -> &str {
+    let start =
+        line.match_indices('#').map(|(at, _)| at).find(|&at| line[..at].ends_with(char::is_whitespace));
+    line[..start.unwrap_or(line.len())].trim_end()
 }
 
 /// The row of a table that has this name, in any letter case.

@@ -71,8 +71,7 @@ impl Entry {
     }
 
     fn names(&self, frame: &Frame) -> bool {
-        self.pattern.matches(frame.function.as_deref())
-            || frame.scope.is_some() && self.pattern.matches(frame.qualified_function().as_deref())
+        self.pattern.matches_function(frame)
             || self.pattern.matches(frame.file.as_deref())
             || self.pattern.matches(frame.module.as_deref())
     }

@@ -1,11 +1,12 @@
 //! Valgrind's syntax: a name, a tool and a kind, and frames, between braces.
 //!
-//! Invariant: entries for Helgrind and for DRD both apply, and those for other tools are skipped unchecked.
+//! Invariant: entries for Helgrind and for DRD both apply, and those for other tools are skipped. Anyone can
+//! write a tool, so a misspelt one is told by its kind being one of ours.
 
 use serde::{Deserialize, Serialize};
 
 use super::frames::Pattern;
-use super::{Line, Malformed, named, quoted};
+use super::{Line, Malformed, named, quoted, without_comment};
 use crate::{Finding, Kind, LockKind, Misuse};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +60,8 @@ const DRD: &[(&str, Scope)] = &[
 ];
 
 const TOOLS: &[(&str, &[(&str, Scope)])] = &[("Helgrind", HELGRIND), ("drd", DRD)];
+/// Tools that Valgrind once ran, and that have some of the same kinds.
+const ANCESTORS: &[&str] = &["ThreadSanitizer", "exp-drd", "Thrcheck"];
 
 /// The nearest of the seven kinds that readers of Helgrind's output know.
 pub(crate) fn helgrind_kind(finding: &Finding) -> &'static str {
@@ -80,7 +83,11 @@ pub(super) fn parse<'a>(
 ) -> Result<Option<(&'a str, Entry)>, Malformed> {
     let mut body = Vec::new();
     loop {
-        match lines.next() {
+        // A name is free text, such as `issue #12`.
+        let line = lines
+            .next()
+            .map(|(number, line)| (number, if body.is_empty() { line } else { without_comment(line) }));
+        match line {
             Some((_, "}")) => break,
             Some((_, "{")) | None => return Err((start, "this entry has no closing `}`".to_owned())),
             Some(line) => body.push(line),
@@ -99,7 +106,14 @@ pub(super) fn parse<'a>(
     };
     let ours: Vec<_> = tools.split(',').filter_map(|tool| named(TOOLS, tool)).collect();
     if ours.is_empty() {
-        return Ok(None);
+        let owner = TOOLS.iter().find(|(_, kinds)| named(kinds, kind).is_some());
+        let is_ancestor = |tool: &str| ANCESTORS.iter().any(|known| known.eq_ignore_ascii_case(tool.trim()));
+        return match owner.filter(|_| !tools.split(',').any(is_ancestor)) {
+            Some((tool, _)) => {
+                Err((number, format!("{} is a kind of `{tool}`, not of {}", quoted(kind), quoted(tools))))
+            }
+            None => Ok(None),
+        };
     }
     let scope = ours.iter().find_map(|kinds| named(kinds, kind)).ok_or_else(|| {
         let kinds: Vec<_> = ours[0].iter().map(|(name, _)| *name).collect();

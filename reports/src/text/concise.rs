@@ -13,6 +13,12 @@ const SPELLINGS: &[(&str, &str)] = &[
     ("std::__cxx11::", "std::"),
     ("std::__1::", "std::"),
     ("std::basic_string<char, std::char_traits<char>, std::allocator<char> >", "std::string"),
+    // What an empty pack of template arguments leaves.
+    (", , ", ", "),
+    (", >", ">"),
+    ("<, ", "<"),
+    (", )", ")"),
+    ("(, ", "("),
 ];
 
 /// For a line of a stack.
@@ -144,6 +150,7 @@ mod tests {
                 ),
                 "app::operator<< <...>(Log&, std::map<...>)",
             ),
+            ("make<Session, >(int, )".to_owned(), "make<Session>(int)"),
             ("void fill<int>(int*)".to_owned(), "fill<int>(int*)"),
             ("operator new(unsigned long)".to_owned(), "operator new(unsigned long)"),
             (format!("Cache::update({})", ["unsigned long"; 6].join(", ")), "Cache::update(...)"),

@@ -42,8 +42,9 @@ impl Finding {
             }
             (Kind::Deadlock, [first, ..]) => {
                 let waits = self.events.iter().filter(|event| matches!(event.what, What::Wait | What::Join));
-                let waits: Vec<_> =
-                    waits.map(|event| format!("thread {} {}", event.thread.id, verb(event))).collect();
+                let waits: Vec<_> = waits
+                    .map(|event| format!("thread {} {}", event.thread.id, verb_in(self, event)))
+                    .collect();
                 if waits.is_empty() {
                     format!("deadlock{}", place(&first.stack))
                 } else {
@@ -143,10 +144,23 @@ pub(crate) fn verb(event: &Event) -> String {
     }
 }
 
+/// Whether the thread of a deadlock waits for a lock that it holds itself.
+pub(super) fn is_relock(finding: &Finding, wait: &Event) -> bool {
+    let address = |event: &Event| event.lock.as_ref().map(|lock| lock.address);
+    let is_own_hold = |other: &Event| {
+        other.what == What::Lock && other.thread.id == wait.thread.id && address(other) == address(wait)
+    };
+    finding.kind == Kind::Deadlock && wait.what == What::Wait && finding.events.iter().any(is_own_hold)
+}
+
+fn verb_in(finding: &Finding, event: &Event) -> String {
+    verb(event) + if is_relock(finding, event) { ", which it already holds" } else { "" }
+}
+
 /// The sentence for one event, which says how it relates to the others.
 pub(crate) fn event_label(finding: &Finding, index: usize) -> String {
     let event = &finding.events[index];
-    let (thread, verb) = (thread_name(&event.thread), verb(event));
+    let (thread, verb) = (thread_name(&event.thread), verb_in(finding, event));
     match finding.kind {
         Kind::DataRace | Kind::UseAfterFree if index == 1 => format!("earlier, {thread} {verb}"),
         Kind::LockOrder if index % 2 == 1 => {
@@ -223,7 +237,7 @@ fn memory_name(finding: &Finding) -> Option<String> {
         Memory::Heap { .. } => "a heap block".to_owned(),
         Memory::Stack { thread, .. } => format!("the stack of thread {}", thread.id),
         Memory::ThreadLocal { thread, .. } => format!("the thread-local storage of thread {}", thread.id),
-        Memory::LibraryState { function } => format!("the hidden state of `{function}`"),
+        Memory::LibraryState { function } => function.clone(),
         Memory::Unknown => return None,
     })
 }
@@ -274,7 +288,7 @@ fn whereabouts(memory: &Memory) -> Option<String> {
             format!("{}in the thread-local storage of {}", variable(name), thread_name(thread))
         }
         Memory::LibraryState { function } => {
-            format!("the hidden state of `{function}`, which is not thread-safe")
+            format!("{function}, which the C library keeps in one place for all threads")
         }
         Memory::Unknown => return None,
     })
