@@ -184,6 +184,7 @@ impl Stubs {
             asm.call(r11)?;
             landing(asm, Reason::HookReturn, light_gate)
         })?;
+        let tree = arena.add_routine("address of the contexts", |asm| contexts.emit_address(asm))?;
         let after_prologue = |start: CodeAddr| CodeAddr(start.0 + CALL_PROLOGUE);
         let exit = after_prologue(arena.add_routine("exit", |asm| {
             call_prologue(asm)?;
@@ -210,7 +211,7 @@ impl Stubs {
                 asm.jmp(exit.0)
             })?,
             return_again: arena.add_routine("return from hook", shadow_return)?,
-            context: arena.add_routine("context", |asm| contexts.emit_current(asm))?,
+            context: arena.add_routine("context", |asm| contexts.emit_current(asm, tree))?,
             enter: arena.add_routine("enter", |asm| {
                 CALLEE_SAVED.iter().try_for_each(|&register| asm.push(register))?;
                 asm.push(rax)?;

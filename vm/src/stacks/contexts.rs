@@ -11,12 +11,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use iced_x86::IcedError;
 use iced_x86::code_asm::*;
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 
 use super::shadow::{FRAME_SIZE, Frame};
 use crate::cpu::slot;
-use crate::gate::Payload;
+use crate::gate::{CodeAddr, Payload};
 use crate::host::region::Region;
 use crate::lock;
 use crate::sites::SiteId;
@@ -161,13 +161,17 @@ impl Contexts {
         self.exhausted.load(Relaxed)
     }
 
+    /// A word that must be aligned, since the guest may have set the alignment-check flag.
+    pub fn emit_address(&self, asm: &mut CodeAssembler) -> Result<(), IcedError> {
+        asm.dq(&[self.table.start()])
+    }
+
     /// Emits the twin of [`super::ShadowStack::context`], as a routine for the host stack.
     ///
     /// In: `eax`, the payload of an access. Out: `eax`, its context, or zero if that is not in the
-    /// tree yet. Clobbers `rcx`, `rdx` and the flags.
-    pub fn emit_current(&self, asm: &mut CodeAssembler) -> Result<(), IcedError> {
+    /// tree yet. Clobbers `rcx`, `rdx` and the flags. `address` is from [`Contexts::emit_address`].
+    pub fn emit_current(&self, asm: &mut CodeAssembler, address: CodeAddr) -> Result<(), IcedError> {
         let [
-            mut table,
             mut child,
             mut search,
             mut compare,
@@ -190,7 +194,8 @@ impl Contexts {
             asm.add(ecx, eax)?;
             asm.and(ecx, (RECENT as u32 - 1) << site_shift)?;
             asm.shr(ecx, site_shift - 3)?;
-            asm.add(rcx, ptr(table))
+            let address = MemoryOperand::with_base_displ(Register::RIP, address.0 as i64);
+            asm.add_instruction(Instruction::with2(Code::Add_r64_rm64, Register::RCX, address)?)
         };
         asm.set_label(&mut child)?;
         find_recent(asm)?;
@@ -259,9 +264,7 @@ impl Contexts {
         asm.set_label(&mut unknown)?;
         asm.pop(rcx)?;
         asm.pop(rsi)?;
-        asm.ret()?;
-        asm.set_label(&mut table)?;
-        asm.dq(&[self.table.start()])
+        asm.ret()
     }
 }
 
