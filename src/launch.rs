@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use detector::{Detector, Settings};
-use reports::{Reporter, Sink};
+use reports::{Options, Reporter, Sink};
 use vm::{Guest, Handover, Launch, LaunchError, NewThread, Program, StandardError, StartUp};
 
 use crate::cli::{RunArgs, Tool};
@@ -73,8 +73,15 @@ pub fn new_run(start_up: StartUp, args: RunArgs) -> ! {
         launch.as_ref().map_or_else(|_| StandardError::capture(), |ready| ready.standard_error.clone());
     let (settings, refusal) = (args.settings(), args.refusal_status());
     let (options, loaded) = args.report_options();
-    let reporter =
-        Reporter::start(options, sink(standard_error)).unwrap_or_else(|error| fail(error, refusal));
+    let only_json =
+        Options { json: options.json.clone(), command: options.command.clone(), ..Options::default() };
+    let reporter = Reporter::start(options, sink(standard_error)).unwrap_or_else(|error| {
+        // A folder that runs share must not pass for want of this one. A file may be one of the inputs.
+        if only_json.json.as_deref().is_some_and(reports::names_folder) {
+            let _ = Reporter::start(only_json, None).map(install);
+        }
+        give_up(&error, refusal)
+    });
     let reporter = install(reporter);
     loaded.unwrap_or_else(|error| give_up(&error, refusal));
     let launch = launch.and_then(|launch| vm::require_address_space(ADDRESS_SPACE).and(Ok(launch)));

@@ -55,6 +55,7 @@ pub use json::{FORMAT_VERSION, Header, Line};
 pub use misuse::Misuse;
 pub use name::{Name, Nature, Viewpoint};
 pub use options::{Generate, Options, Sink};
+pub use output::names_folder;
 pub use reporter::Reporter;
 pub use rules::Rules;
 pub use saved::Report;

@@ -55,7 +55,7 @@ impl Output {
     /// A folder, or a path that ends in `/`, gets a new file named after the program.
     pub fn prepare(path: &Path, program: Option<&Path>, extension: &str) -> Result<Self, String> {
         let name = printable(&path_text(path));
-        let destination = if name.ends_with('/') || path.is_dir() {
+        let destination = if names_folder(path) {
             new_name_in(path, program, extension).and_then(|path| Destination::prepare(&path))
         } else {
             Destination::prepare(path)
@@ -126,4 +126,9 @@ fn new_name_in(folder: &Path, program: Option<&Path>, extension: &str) -> io::Re
 
 fn complaint(name: &str, error: &io::Error) -> String {
     format!("cannot write {name}: {}", files::reason(error))
+}
+
+/// Whether an output's path is that of a folder, in which each run makes a file of its own.
+pub fn names_folder(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir()
 }

@@ -64,6 +64,23 @@ fn a_missing_file_of_suppressions_fails() {
 }
 
 #[test]
+fn another_output_that_cannot_be_created_fails() {
+    assert_spoils_the_gate(
+        &after_a_clean_run(),
+        &["--log-file", "absent/log", &ends(), "racy", "0"],
+        "absent/log",
+    );
+}
+
+#[test]
+fn a_hidden_deadlock_still_explains_the_status() {
+    let (scratch, program) = (Scratch::new(), programs::build("tests/verdicts/locks/deadlock_two_mutexes.c"));
+    let output = expect(FOUND, &scratch, &["--kind", "data-race", "--json", "out/", &program]);
+    assert_has(&output.stderr, "ended in a deadlock");
+    assert_has(&expect(0, &scratch, &["report", "out"]).stdout, "ended in a deadlock");
+}
+
+#[test]
 fn a_run_that_was_killed_fails() {
     assert_spoils_the_gate(&after_a_clean_run(), &[&ends(), "clean", "-9"], "was killed");
 }

@@ -92,6 +92,12 @@ impl Event<'_, '_> {
         if matches!(ending, Ending::Exit(1..)) && self.is_still_loading() {
             detector.reporter.not_loaded();
         }
+        if ending == Ending::Stopped && detector.reporter.errors() == 0 {
+            const HIDDEN: &str =
+                "the program was ended in a deadlock that a filter, a suppression or the baseline hides";
+            detector.reporter.limit(Limit::Other { text: HIDDEN.into() });
+            detector.reporter.explain_status(HIDDEN);
+        }
         detector.report_losses();
         let threads = lock(&detector.threads).created;
         let outcome = detector.reporter.finish(threads);

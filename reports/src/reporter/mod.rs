@@ -201,6 +201,13 @@ impl Reporter {
         let _ = state.ledger.flush();
     }
 
+    /// Gives the reason for a failing status that no finding would explain.
+    pub fn explain_status(&self, reason: &str) {
+        let mut state = self.state();
+        state.print(format!("unsnarl: {reason}\n"));
+        let _ = state.ledger.flush();
+    }
+
     /// Writes the guest's crash. Call [`Self::finish`] afterwards.
     pub fn crash(&self, mut crash: Crash) {
         let mut state = self.state();
