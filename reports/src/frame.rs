@@ -47,6 +47,10 @@ const STANDARD_SOURCES: &[&str] =
 const STANDARD_ROOTS: &[&str] =
     &["/usr/include/", "/rustc/", "library/std/src/", "library/core/src/", "library/alloc/src/"];
 const STANDARD_MODULES: &[&str] = &["libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so", "libstd-"];
+/// Functions that the toolchain puts in a program, with no source.
+const GENERATED: &[&str] = &["_start", "__rust_try"];
+/// How the standard libraries' names start, in Rust and as C++ mangles them.
+const STANDARD_NAMES: &[&str] = &["std::", "core::", "alloc::", "_ZSt", "_ZNSt", "_ZNKSt"];
 
 impl Frame {
     pub fn new(function: impl Into<String>, file: impl Into<String>, line: u32) -> Self {
@@ -74,10 +78,16 @@ impl Frame {
         let module = base_name(self.module.as_deref().unwrap_or_default());
         // This is asked of every frame many times, and `contains` is slow to start.
         let mut tails = (0..file.len()).map(|at| &file.as_bytes()[at..]).filter(|tail| tail[0] == b'/');
-        self.function.as_deref() == Some("_start")
+        self.function.as_deref().is_some_and(|function| GENERATED.contains(&function))
             || STANDARD_ROOTS.iter().any(|root| file.starts_with(root))
             || tails.any(|tail| STANDARD_SOURCES.iter().any(|part| tail.starts_with(part.as_bytes())))
             || STANDARD_MODULES.iter().any(|name| module.starts_with(name))
+    }
+
+    /// Without debug information, only its name tells the library code that was compiled into a program.
+    fn has_standard_name(&self) -> bool {
+        let mut names = self.function.iter().chain(&self.mangled).map(|name| name.trim_start_matches('<'));
+        self.file.is_none() && names.any(|name| STANDARD_NAMES.iter().any(|start| name.starts_with(start)))
     }
 
     /// Whether it is in our own header or crate, through which programs describe their locks.
@@ -99,8 +109,8 @@ pub(crate) fn site(stack: &[Frame]) -> Option<&Frame> {
 
 /// The function that a thread was given to run, if the stack goes back to the library code that called it.
 pub(crate) fn outermost_own_function(stack: &[Frame]) -> Option<String> {
-    let index =
-        stack.iter().rposition(|frame| !frame.is_library()).filter(|index| index + 1 < stack.len())?;
+    let is_own = |frame: &Frame| !frame.is_library() && !frame.has_standard_name();
+    let index = stack.iter().rposition(is_own).filter(|index| index + 1 < stack.len())?;
     stack[index].qualified_function()
 }
 

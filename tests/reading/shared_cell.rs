@@ -1,6 +1,7 @@
 // says: data race on `shared.slots[1].hits`
 // says: elsewhere this is guarded by `shared.guard`
 // never: lang_start
+// never: __rust_try
 use std::cell::UnsafeCell;
 use std::sync::{Arc, Mutex};
 

@@ -87,6 +87,17 @@ fn a_run_cannot_take_its_findings_away_from_the_gate() {
 }
 
 #[test]
+fn a_rust_thread_is_known_by_its_own_function() {
+    let source = support::in_repository("tests/verdicts/rust/wrongly_sync_cell.rs");
+    for debug in ["-Cdebuginfo=2", "-Cdebuginfo=0"] {
+        let program = support::compile::compile("rustc", &source, &["--edition=2024", debug]).unwrap();
+        for (status, pattern) in [(FOUND, "wrongly_sync_cell::*"), (0, "*std::*"), (0, "__rust*")] {
+            expect(status, &Scratch::new(), &["--thread", pattern, program.to_str().unwrap()]);
+        }
+    }
+}
+
+#[test]
 fn the_engine_alone_refuses_outputs() {
     for option in ["--json", "--html", "--log-file"] {
         assert_has(&expect(2, &Scratch::new(), &["--tool", "none", option, "out", "true"]).stderr, option);
