@@ -48,7 +48,8 @@ pub(super) fn polls(code: &[Instruction]) -> bool {
     for (index, instruction) in code.iter().take(UPDATE_DISTANCE).enumerate() {
         match instruction.flow_control() {
             FlowControl::ConditionalBranch => {
-                tested |= carried.in_flags && index < POLL_DISTANCE;
+                let on_overflow = matches!(instruction.mnemonic(), Mnemonic::Jo | Mnemonic::Jno);
+                tested |= carried.in_flags && !on_overflow && index < POLL_DISTANCE;
                 // What follows a loop is no part of its test.
                 if tested && instruction.near_branch_target() <= load.ip() {
                     break;
@@ -93,7 +94,11 @@ impl Carried {
         let sources = bit(instruction.op1_register()) | address | if replaces { 0 } else { target };
         let carries = is_the_load || !clears && self.registers & sources != 0;
         if instruction.rflags_modified() != 0 {
-            self.in_flags = carries;
+            // A sum is compared with its own operand only to see whether it has overflowed.
+            let carried = |register| self.registers & bit(register) != 0;
+            let checks_overflow =
+                mnemonic == Cmp && carried(instruction.op0_register()) && carried(instruction.op1_register());
+            self.in_flags = carries && !checks_overflow;
         }
         if !matches!(mnemonic, Cmp | Test | Bt) {
             self.registers = if carries { self.registers | target } else { self.registers & !target };
