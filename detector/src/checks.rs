@@ -17,11 +17,15 @@ const RANGES: [(Contract, &[(AsmRegister64, Kind)]); 3] = [
     (Contract::Memset(Unit::Byte), &[(rdi, Kind::Write)]),
 ];
 
+const ATOMIC_WIDTHS: [Width; 4] = [Width::One, Width::Two, Width::Four, Width::Eight];
+
 pub(crate) struct Checks {
     pub emitter: Emitter,
     /// By kind, then by width.
     plain: [[CodeAddr; Width::ALL.len()]; 2],
     atomic: [CodeAddr; Operation::ALL.len()],
+    /// By width, for loads that may be atomic.
+    doubtful: [CodeAddr; ATOMIC_WIDTHS.len()],
     ranges: [CodeAddr; RANGES.len()],
 }
 
@@ -48,11 +52,20 @@ impl Checks {
             let emit = |asm: &mut _| emitter.leased(asm, objects, operation);
             atomic[operation as usize] = routines.add(&format!("atomic {operation:?}"), emit)?;
         }
+        let mut doubtful = [CodeAddr::default(); ATOMIC_WIDTHS.len()];
+        let (loads, any) = (
+            emitter.with_atomic_load(atomic[Operation::Load as usize].0),
+            plain[Kind::Read as usize][Width::Any as usize].0,
+        );
+        for width in ATOMIC_WIDTHS {
+            let emit = |asm: &mut _| loads.routine(asm, Kind::Read, width, any);
+            doubtful[width as usize] = routines.add(&format!("check Read {width:?}"), emit)?;
+        }
         let mut ranges = [CodeAddr::default(); RANGES.len()];
         for (routine, (contract, accesses)) in ranges.iter_mut().zip(RANGES) {
             *routine = routines.add(&format!("{contract:?}"), |asm| emitter.ranges(asm, accesses))?;
         }
-        Ok(Self { emitter, plain, atomic, ranges })
+        Ok(Self { emitter, plain, atomic, doubtful, ranges })
     }
 
     pub fn range(&self, kind: Kind) -> CodeAddr {
@@ -70,10 +83,13 @@ impl Checks {
         asm: &mut CodeAssembler,
         kind: Kind,
         size: u16,
+        class: Class,
         miss: CodeLabel,
     ) -> Result<CodeAddr, IcedError> {
         self.emitter.inline(asm, kind, size, miss)?;
-        Ok(self.plain[kind as usize][Width::of(size) as usize])
+        let width = Width::of(size) as usize;
+        let doubtful = self.doubtful.get(width).filter(|_| kind == Kind::Read && class.may_be_atomic());
+        Ok(*doubtful.unwrap_or(&self.plain[kind as usize][width]))
     }
 
     pub fn refine(&self, watch: Watch, operand: &Operand, parallel: bool) -> Watch {

@@ -193,10 +193,11 @@ impl Tool for Detector {
         asm: &mut CodeAssembler,
         kind: AccessKind,
         size: u16,
+        tag: u32,
         miss: CodeLabel,
     ) -> Result<Option<CodeAddr>, IcedError> {
         let Some(checks) = &self.checks else { return asm.jmp(miss).map(|()| None) };
-        checks.inline(asm, race_kind(kind), size, miss).map(Some)
+        checks.inline(asm, race_kind(kind), size, Class::from_tag(tag), miss).map(Some)
     }
 
     fn range_routine(&self, kind: AccessKind) -> Option<CodeAddr> {

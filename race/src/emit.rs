@@ -16,7 +16,7 @@ use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
 use crate::Races;
-use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, SLOT_MASKS};
+use crate::record::{BYTES_SHIFT, CONTEXT_SHIFT, Kind, MORE_BIT, Record, SLOT_MASKS, Special};
 use crate::shadow::{CHUNK_BITS, CHUNKS, position};
 use crate::thread::CLOCK;
 use granule::Granule;
@@ -82,8 +82,11 @@ impl Width {
     }
 }
 
+#[derive(Clone)]
 pub struct Emitter {
     host: Host,
+    /// The routine for an atomic load, if a load that meets a mark counts as one.
+    atomic_load: Option<u64>,
     table: i32,
     masks: i32,
     serial: bool,
@@ -120,6 +123,7 @@ impl Races {
         let (table, masks) = (self.shadow.table_address() as i32, masks.as_ptr() as i32);
         Emitter {
             host,
+            atomic_load: None,
             table,
             masks,
             serial: self.serial,
@@ -130,6 +134,11 @@ impl Races {
 }
 
 impl Emitter {
+    /// An emitter of routines for loads that are atomic if their location is. `routine` is for [`Operation::Load`].
+    pub fn with_atomic_load(&self, routine: u64) -> Self {
+        Self { atomic_load: Some(routine), ..self.clone() }
+    }
+
     fn mask_table(&self, index: usize) -> i32 {
         self.masks + (index * MASK_TABLE * 8) as i32
     }
@@ -232,7 +241,7 @@ impl Emitter {
     }
 
     fn single(&self, asm: &mut CodeAssembler, kind: Kind, width: Width, any: u64) -> Emitted {
-        let [mut crosses, mut done, mut rust] = std::array::from_fn(|_| asm.create_label());
+        let [mut crosses, mut done, rust, mut no_cell] = std::array::from_fn(|_| asm.create_label());
         if width == Width::Eight {
             asm.test(r11b, 7)?;
             asm.jnz(crosses)?;
@@ -247,14 +256,23 @@ impl Emitter {
         } else {
             asm.mov(rbx, r15)?;
         }
-        self.find_cell(asm, kind, rust)?;
+        self.find_cell(asm, kind, no_cell)?;
         let granule = Granule::new(asm, self, kind, width, SAVED.len(), [done, rust]);
         granule.hot(asm)?;
         asm.set_label(&mut done)?;
         pop_all(asm, &SAVED)?;
         asm.ret()?;
         granule.cold(asm)?;
-        asm.set_label(&mut rust)?;
+        granule::bind(asm, rust)?;
+        if let Some(atomic_load) = self.atomic_load {
+            let mark = Record::special(Special::Mark, 0).0 as i32;
+            asm.cmp(dword_ptr(r15 + position(Kind::Write) as i32 * 8), mark)?;
+            asm.jne(no_cell)?;
+            pop_all(asm, &SAVED)?;
+            asm.mov(r15d, width.size())?;
+            asm.jmp(atomic_load)?;
+        }
+        asm.set_label(&mut no_cell)?;
         pop_all(asm, &SAVED)?;
         asm.jmp(self.host.slow_path)?;
         asm.set_label(&mut crosses)?;

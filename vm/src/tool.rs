@@ -308,6 +308,7 @@ pub trait Tool: Sync + 'static {
         asm: &mut CodeAssembler,
         kind: AccessKind,
         size: u16,
+        tag: u32,
         miss: CodeLabel,
     ) -> Result<Option<CodeAddr>, IcedError> {
         asm.jmp(miss).map(|()| None)

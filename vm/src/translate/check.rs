@@ -51,8 +51,7 @@ impl<T: Tool> Emitter<'_, T> {
             self.asm.mov(r15d, u32::from(check.size))?;
             gate::emit_call(&mut self.asm, routine, payload)?;
         } else if let Some((slot, stride)) = self.env.runs.of(site) {
-            let (kind, size, miss) = (check.kind, check.size, self.cold.len() + 1);
-            let elsewhere = self.add_cold(Cold::Repeat { kind, size, miss, back });
+            let elsewhere = self.add_cold(Cold::Repeat { site, back });
             self.add_cold(Cold::StartRun { slot, back });
             self.asm.cmp(r11, cpu::run_end_slot(slot))?;
             self.asm.jne(elsewhere)?;
@@ -64,7 +63,7 @@ impl<T: Tool> Emitter<'_, T> {
                 true => self.add_cold(Cold::SecondCheck { kind, size, back }),
                 false => miss,
             };
-            let routine = self.test(kind, size, next, self.cold.len())?.unwrap_or(gate);
+            let routine = self.test(site, next, self.cold.len())?.unwrap_or(gate);
             self.cold.push((miss, Cold::Miss { routine, payload, back }));
         }
         self.bind(back)?;
@@ -136,13 +135,13 @@ impl<T: Tool> Emitter<'_, T> {
     /// Emits the tool's fast test, which goes to `miss`, or after a fault to the cold stub with the index `resume`.
     pub fn test(
         &mut self,
-        kind: AccessKind,
-        size: u16,
+        site: SiteId,
         miss: CodeLabel,
         resume: usize,
     ) -> Result<Option<CodeAddr>, IcedError> {
         self.origins.push((self.position(), Origin::Check { resume }));
-        self.env.tool.emit_check(&mut self.asm, kind, size, miss)
+        let Site { role, size, tag, .. } = self.env.sites.get(site);
+        self.env.tool.emit_check(&mut self.asm, role.access_kind(), size, tag, miss)
     }
 
     /// Puts the address of the memory operand in `r11`.

@@ -10,7 +10,7 @@ use crate::cache::{Origin, assembler};
 use crate::cpu::{STOLEN, home, slot};
 use crate::gate::{self, CodeAddr, Payload, Reason};
 use crate::runs::Slot;
-use crate::sites::{Mode, Site};
+use crate::sites::{Mode, Site, SiteId};
 use crate::{AccessKind, GuestAddr, Tool};
 
 pub(super) type Emitted = Result<(), IcedError>;
@@ -36,11 +36,9 @@ pub(super) enum Cold {
         payload: Payload,
         back: CodeLabel,
     },
-    /// An access that does not carry on its run may still be a repeat. If not, go to the stub with the index `miss`.
+    /// An access that does not carry on its run may still be a repeat. If not, go to the next stub.
     Repeat {
-        kind: AccessKind,
-        size: u16,
-        miss: usize,
+        site: SiteId,
         back: CodeLabel,
     },
     /// Falls through to the next stub.
@@ -256,9 +254,9 @@ impl<'a, T: Tool> Emitter<'a, T> {
                     gate::emit_call(&mut self.asm, routine, payload)?;
                     self.asm.jmp(back)?;
                 }
-                Cold::Repeat { kind, size, miss, back } => {
+                Cold::Repeat { site, back } => {
                     self.asm.mov(slot!(run_address), r11)?;
-                    self.test(kind, size, self.cold[miss].0, miss)?;
+                    self.test(site, self.cold[index + 1].0, index + 1)?;
                     self.asm.jmp(back)?;
                 }
                 Cold::SecondCheck { kind, size, back } => {

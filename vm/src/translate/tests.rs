@@ -38,6 +38,7 @@ impl Tool for Checker {
         asm: &mut CodeAssembler,
         _: AccessKind,
         size: u16,
+        _: u32,
         miss: CodeLabel,
     ) -> Result<Option<CodeAddr>, IcedError> {
         asm.test(r11, i32::from(size))?;
