@@ -143,6 +143,8 @@ fn by_evidence(module: &mut Module, offset: u64, operand: &Operand) -> Class {
     match module.manner_at(offset) {
         Manner::LockFree => Class::LockFree,
         Manner::Sequential => Class::Plain,
+        // Such a runtime sets flags in a word that others poll. A plain write would end that word's identity.
+        Manner::Unknown if update && runtimes::is_thread_safe_file(&module.path) => Class::Move,
         Manner::Unknown if update => Class::Plain,
         Manner::Unknown if !store && shapes::polls(operand.code) => Class::Poll,
         Manner::Unknown if shapes::stores_true(operand) => Class::Raise,

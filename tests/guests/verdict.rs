@@ -108,7 +108,7 @@ impl<'a> Expectation<'a> {
         if let Some(unknown) = kind.iter().chain(&also).find(|kind| !KINDS.contains(kind)) {
             return Err(format!("`{unknown}` is not one of {KINDS:?}"));
         }
-        if kind.is_none() != lines.is_empty() {
+        if kind.is_none() != lines.is_empty() && case.header("lines") != Some("none") {
             return Err("a case has `// HERE` lines exactly if it expects a finding".into());
         }
         Ok(Self { kind, also, lines })

@@ -1,5 +1,6 @@
 // expect: data-race
 // flags: -Copt-level=0 -Cdebuginfo=0
+// lines: none
 // The test for overflow in an unoptimised sum does not make its load a poll.
 use std::thread;
 use std::time::Duration;
