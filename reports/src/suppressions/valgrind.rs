@@ -83,7 +83,7 @@ pub(super) fn parse<'a>(
 ) -> Result<Option<(&'a str, Entry)>, Malformed> {
     let mut body = Vec::new();
     loop {
-        // A name is free text, such as `issue #12`.
+        // A name is free text, so a `#` in it starts no comment.
         let line = lines
             .next()
             .map(|(number, line)| (number, if body.is_empty() { line } else { without_comment(line) }));
